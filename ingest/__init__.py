@@ -1,0 +1,1 @@
+"""From the log to profiles and labelled examples: land, enrich, label."""

@@ -1,0 +1,1 @@
+"""Versions, their lineage, and the gate that decides which one is live."""

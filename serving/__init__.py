@@ -1,0 +1,1 @@
+"""The HTTP server: events in, rankings out."""

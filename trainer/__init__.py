@@ -1,0 +1,1 @@
+"""From examples to a measured candidate, on a schedule."""

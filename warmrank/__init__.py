@@ -1,0 +1,1 @@
+"""The front door: the command line, `up`, the demo and the backtest."""

@@ -1,0 +1,1 @@
+"""What the roles share: settings, storage, events, features, examples and the served model."""

@@ -1,0 +1,1 @@
+"""Labelled examples as ingest stores them and as the trainer reads them."""

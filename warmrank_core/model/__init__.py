@@ -1,0 +1,1 @@
+"""The artefact that is served, and its scorer."""
