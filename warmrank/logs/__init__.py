@@ -1,0 +1,1 @@
+"""Reading the files that teams already have: as events, as a flat table, or to say what they hold."""

@@ -1,0 +1,67 @@
+"""A table whose rows are examples already, for `fit` and `predict`."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from warmrank.logs.block import Block, cell_text
+from warmrank.logs.column_types import ColumnType, TypeSurvey, as_records, read_column
+from warmrank.logs.formats import read_blocks
+from warmrank.logs.names import Namer
+from warmrank.logs.source import Source
+from warmrank_core.settings import FileSettings
+
+Row = dict[str, str | float | int | list[str]]
+
+
+@dataclass(frozen=True)
+class FlatTable:
+    # "category", "number" or "list", by column. The label's column is named as `options.label` spells it.
+    types: dict[str, str]
+    rows: Iterator[list[Row]]
+
+
+def read_flat(path: str, options: FileSettings, like: Mapping[str, str] | None = None) -> FlatTable:
+    """`like` holds the training file's types: this file must have those columns, bar the label."""
+    source, like = Source(path), like or {}
+    namer = Namer(source, options, spellings=like)
+    survey = TypeSurvey(source, namer)
+    for block in namer.named(read_blocks(source)):
+        _stop_at_first(source, block.refused)
+        survey.add(block)
+    if not survey.columns:
+        raise source.error("there are no rows")
+    needed = like.keys() - {options.label} if like else {options.label} - {None}
+    if absent := sorted(map(str, needed - set(survey.columns))):
+        raise source.error(
+            f'there is no column "{absent[0]}"; its columns are {", ".join(survey.columns[:40])}'
+        )
+    types = {name: survey.column_type(name, like.get(name)) for name in survey.columns}
+    rows = _rows(source, namer.named(read_blocks(source)), types)
+    return FlatTable({name: column_type.name for name, column_type in types.items()}, rows)
+
+
+def _rows(source: Source, blocks: Iterable[Block], types: dict[str, ColumnType]) -> Iterator[list[Row]]:
+    for block in blocks:
+        faults: dict[int, str] = {}
+        columns = {
+            name: read_column(name, cells, partial(_read_plain, types[name]), faults)
+            for name, cells in block.columns.items()
+        }
+        _stop_at_first(source, [(block.lines[row], cause) for row, cause in faults.items()])
+        if block.lines:
+            yield list(as_records(columns, len(block.lines)))
+
+
+def _read_plain(column_type: ColumnType, cell: str) -> Any:
+    value = column_type.read(cell)
+    if isinstance(value, list):
+        return [text for entry in value if (text := cell_text(entry))]
+    return cell_text(value) if isinstance(value, bool) else value
+
+
+def _stop_at_first(source: Source, refused: list[tuple[int, str]]) -> None:
+    if refused:
+        line, cause = min(refused)
+        raise source.error(cause, line)

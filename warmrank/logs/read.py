@@ -1,0 +1,53 @@
+"""A log file of any format as chunks of contract events."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+
+from warmrank.logs.block import BLOCK_ROWS
+from warmrank.logs.formats import read_blocks
+from warmrank.logs.layout import survey_layout
+from warmrank.logs.source import Source
+from warmrank.logs.table_events import TableEvents
+from warmrank_core.settings import FileSettings
+
+_CHUNK_BYTES = 4_000_000
+
+
+@dataclass(frozen=True)
+class Chunk:
+    name: str
+    # Single-line JSON, not yet checked against the contract.
+    events: list[bytes]
+    # Each event's line; in Parquet and JSON arrays, its row.
+    lines: Sequence[int]
+    refused: list[tuple[int, str]]
+    progress: float
+
+
+def read_log(source: str, options: FileSettings) -> Iterator[Chunk]:
+    """Reads `FILE` or `KIND:FILE`. A table is read through once first, so its faults come before any event."""
+    file = Source(source)
+    pass_events = not (options.rename or options.ignore or options.types or options.time_format)
+    table: TableEvents | None = None
+    for block in read_blocks(file, pass_events):
+        events, lines, refused = block.events, block.event_lines, block.refused
+        if block.lines:
+            table = table or TableEvents(survey_layout(file, options, read_blocks(file, pass_events)))
+            made, faults = table.of(block)
+            numbered = sorted([*zip(lines, events, strict=True), *made], key=itemgetter(0))
+            events, lines = [event for _, event in numbered], [line for line, _ in numbered]
+            refused = sorted(refused + faults)
+        if events or refused:
+            yield from _within_limits(Chunk(file.name, events, lines, refused, block.progress))
+
+
+def _within_limits(chunk: Chunk) -> Iterator[Chunk]:
+    count = len(chunk.events)
+    if count < 2 or (count <= 1.5 * BLOCK_ROWS and sum(map(len, chunk.events)) + count <= _CHUNK_BYTES):
+        yield chunk
+        return
+    for half, refused in ((slice(count // 2), chunk.refused), (slice(count // 2, None), [])):
+        yield from _within_limits(
+            Chunk(chunk.name, chunk.events[half], chunk.lines[half], refused, chunk.progress)
+        )
