@@ -77,8 +77,9 @@ class Judged:
 
     @cached_property
     def _losses(self) -> Floats:
-        likelihoods: Floats = np.where(self.labels, self.scores, 1 - self.scores)
-        return -np.log(likelihoods.clip(EPSILON, 1 - EPSILON))
+        likelihoods = np.where(self.labels, self.scores, 1 - self.scores)
+        losses: Floats = -np.log(likelihoods.clip(EPSILON, 1 - EPSILON))
+        return losses
 
     @cached_property
     def _ranks(self) -> Indices:
