@@ -3,7 +3,7 @@
 import os
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,6 +25,9 @@ class FolderFiles:
         self._next_sweep_s = 0.0
 
     def create(self, name: str, *chunks: Buffer) -> bool:
+        return self.create_from(name, chunks)
+
+    def create_from(self, name: str, chunks: Iterable[Buffer]) -> bool:
         path = self._path(name)
         draft = self._root / _DRAFTS / uuid.uuid4().hex
         try:
