@@ -14,11 +14,13 @@ FAILURES = (KafkaError, OSError, ValueError)
 
 
 def connect(kind: Any, settings: KafkaSettings, **options: object) -> Any:
-    """A `KafkaProducer` or `KafkaConsumer`."""
+    """A `KafkaProducer` or `KafkaConsumer` that has reached the cluster."""
     networks = []
 
     def network(**config: object) -> Any:
         networks.append(KafkaNetClient(**config))
+        # Left to itself, a client that is told the broker's version would look for a broker for ever.
+        networks[-1].check_version(timeout_ms=TIMEOUT_MS)
         return networks[-1]
 
     try:
@@ -33,14 +35,13 @@ def connect(kind: Any, settings: KafkaSettings, **options: object) -> Any:
             ssl_cafile=settings.ssl_cafile,
             ssl_certfile=settings.ssl_certfile,
             ssl_keyfile=settings.ssl_keyfile,
-            bootstrap_timeout_ms=TIMEOUT_MS,
             reconnect_backoff_max_ms=1000,
             metrics_enabled=False,
             kafka_client=network,
             **options,
         )
     except BaseException:
-        # A constructor that fails would leave its network thread running.
+        # A constructor that fails would leave its sockets and thread behind.
         for abandoned in networks:
             abandoned.close()
         raise

@@ -63,10 +63,14 @@ class KafkaReader:
         self._returned: Offsets = {}
         self._committed: Offsets = {}
         self._marks: deque[_Mark] = deque()
+        # A failure waits for the next poll, so that what came before it can be committed.
+        self._held_back: Exception | None = None
 
     def poll(self, max_messages: int, timeout_s: float) -> Poll:
         poll = Poll()
         try:
+            if self._held_back is not None:
+                raise self._held_back
             if self._consumer is None:
                 self._connect()
             self._gather(poll, max_messages, timeout_s)
@@ -77,10 +81,13 @@ class KafkaReader:
                 self._consumer.bootstrap(TIMEOUT_MS, refresh=True)
         except FAILURES as error:
             # After a record that it cannot read, the client's own position is not to be trusted.
-            if self._membership.joined and not isinstance(error, KafkaTimeoutError):
-                self.close()
+            broken = self._membership.joined and not isinstance(error, KafkaTimeoutError)
             if not poll.messages and not poll.gaps:
+                if broken:
+                    self.close()
                 raise unavailable(self._settings, "read", error) from error
+            if broken:
+                self._held_back = error
         return poll
 
     def commit(self) -> None:
@@ -97,6 +104,7 @@ class KafkaReader:
         self._membership = _Membership()
         self._returned, self._committed = {}, {}
         self._marks.clear()
+        self._held_back = None
         if consumer is not None:
             with suppress(*FAILURES):
                 consumer.close(autocommit=False, timeout_ms=1000)
@@ -122,7 +130,6 @@ class KafkaReader:
             max_partition_fetch_bytes=4 * 1024 * 1024,
         )
         try:
-            self._consumer.bootstrap(TIMEOUT_MS)
             # A topic that appears later has no history to pass over.
             latest = {source.topic for source in sources if source.start == "latest"}
             self._from_latest = latest and latest & self._consumer.topics()

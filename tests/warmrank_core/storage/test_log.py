@@ -167,6 +167,21 @@ def test_offsets_that_kafka_deleted_are_reported_and_reading_goes_on():
     ]
 
 
+def test_a_batch_that_cannot_be_read_is_an_error_and_neither_skipped_nor_a_cause_of_repeats(
+    kafka_settings, monkeypatch
+):
+    produce(kafka_settings, kafka_settings.topic, [b"before"], partition=0)
+    produce(kafka_settings, kafka_settings.topic, [b"packed" * 100], "zstd", partition=0)
+    seen = []
+    with closing(KafkaLog(kafka_settings)) as log, closing(log.reader()) as reader:
+        with monkeypatch.context() as patch, pytest.raises(UnavailableError, match="zstd"):
+            patch.setattr("kafka.codec.has_zstd", lambda: False)
+            for _ in range(20):
+                seen += values_of(reader.poll(10, 1))
+                reader.commit()
+        assert seen + values_of(*catch_up(reader)) == [b"before", b"packed" * 100]
+
+
 def test_members_that_join_and_leave_lose_nothing_and_an_idle_one_is_caught_up(kafka_settings):
     """Five members on the mock broker's four partitions leave one with none."""
     seen, vouched_us = set(), {}
