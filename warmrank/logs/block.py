@@ -33,7 +33,7 @@ class Block:
         """Makes a column of each key, and of each dotted path into nested objects."""
         columns: dict[str, list[str]] = {}
         for row, record in enumerate(records):
-            for name, value in _flattened(record):
+            for name, value in flattened(record):
                 if name not in columns:
                     columns[name] = [""] * len(records)
                 columns[name][row] = cell_text(value)
@@ -51,7 +51,9 @@ def cell_text(value: Any) -> str:
     if isinstance(value, float | Decimal):
         if not math.isfinite(value):
             return ""
-        return str(int(value)) if abs(value) < 2**53 and value == int(value) else repr(float(value))
+        if isinstance(value, float) and abs(value) > 2**53:
+            return f"{value:.16e}"  # Its last digits are lost, so it must not pass for an exact id.
+        return str(int(value)) if value == int(value) else repr(float(value))
     if isinstance(value, date):
         return value.isoformat()
     if isinstance(value, bytes):
@@ -59,10 +61,10 @@ def cell_text(value: Any) -> str:
     return encode_json(value).decode().strip('"')
 
 
-def _flattened(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flattened(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in record.items():
         name = f"{prefix}{key}"
         if isinstance(value, dict) and name.strip().lower() != "features":
-            yield from _flattened(value, f"{name}.")
+            yield from flattened(value, f"{name}.")
         else:
             yield name, value

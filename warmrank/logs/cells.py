@@ -3,18 +3,20 @@
 import ast
 import math
 import re
+import unicodedata
 import warnings
 from typing import Any
 
 import msgspec
 
 from warmrank.logs.block import cell_text
-from warmrank_core.events.contract import without_non_finite
+from warmrank_core.events.contract import MAX_NAME_LENGTH, without_non_finite
 
 _MISSING = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "?", "-", "--")
 MISSING = frozenset(
     {spell(word) for word in _MISSING for spell in (str.lower, str.upper, str.title)}
     | {"NaN", "NaT", "(null)"}
+    | {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
 )
 INFINITE = frozenset(sign + word for sign in ("", "+", "-") for word in ("inf", "Inf", "Infinity"))
 
@@ -23,10 +25,10 @@ PLAIN_NUMBER = re.compile(
     r"[-+]?(?:(?:(?:0|[1-9]\d{0,14})(?:\.\d*)?|\.\d+)|\d(?:\.\d+)?[eE][-+]?\d\d?|\d\.\d+[eE]-\d{3})", re.ASCII
 )
 CODE = re.compile(r"\+?(?:0\d+|\d{16,}|\d+[eE]\d+)", re.ASCII)
-_DRESSED = r"[-+\u2212(]?[$€£¥]?\s?-?(?:{whole})(?:{mark}\d+)?(?:[eE][-+]\d\d)?\s?[$€£¥%]?\)?"
+_DRESSED = r"[-+\u2212(]?[$€£¥]?\s?-?(?:{whole})(?:{mark}\d+)?(?:[eE][-+]\d\d)?\s?[$€£¥%]?[-)]?"
 _WHOLE = r"0|[1-9]\d{{0,14}}|[1-9]\d{{0,2}}(?:[{group}\s'\u2019]\d{{3}})+"
 # Numbers as a spreadsheet shows them, by their decimal mark.
-DRESSED_NUMBER = {
+_DRESSED_NUMBER = {
     mark: re.compile(_DRESSED.format(whole=_WHOLE.format(group=group), mark=re.escape(mark)))
     for mark, group in ((".", ","), (",", "."))
 }
@@ -34,14 +36,18 @@ _ROUNDED_ID = re.compile(r"\d[.,]\d+[eE]\+\d+")
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(("false", "f", "no", "n"), False)
 
 
+def is_dressed_number(cell: str, decimal_mark: str) -> bool:
+    return bool(_DRESSED_NUMBER[decimal_mark].fullmatch(unicodedata.normalize("NFKC", cell)))
+
+
 def read_number(cell: str, decimal_mark: str = ".") -> int | float | None:
     if cell in MISSING or cell in INFINITE:
         return None
-    dressed = not (decimal_mark == "." and PLAIN_NUMBER.fullmatch(cell))
-    if dressed and DRESSED_NUMBER[decimal_mark].fullmatch(cell):
-        digits = re.sub(rf"[^\d{decimal_mark}eE+-]", "", cell).replace(",", ".").lstrip("+-")
+    if not (decimal_mark == "." and PLAIN_NUMBER.fullmatch(cell)) and is_dressed_number(cell, decimal_mark):
+        cell = unicodedata.normalize("NFKC", cell)
+        digits = re.sub(rf"[^\d{decimal_mark}eE+-]", "", cell).replace(",", ".").strip("+-")
         number = float(digits) / (100 if "%" in cell else 1)
-        number = -number if re.match(r"\D*[-\u2212(]", cell) else number
+        number = -number if re.match(r"\D*[-\u2212(]|.*-$", cell) else number
     else:
         try:
             number = float(cell)
@@ -84,6 +90,8 @@ def read_list(cell: str, separators: str = "|") -> list[Any] | None:
 def read_id(cell: str) -> str | None:
     if _ROUNDED_ID.fullmatch(cell):
         raise ValueError(f'"{cell}" is an id that was rounded as a number; export the column as text')
+    if len(cell) > MAX_NAME_LENGTH:
+        raise ValueError(f"an id has {len(cell):,} characters; the limit is {MAX_NAME_LENGTH}")
     return cell or None
 
 

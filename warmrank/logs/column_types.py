@@ -19,7 +19,9 @@ _CODE_NAME = re.compile(
 )
 _WHOLE_FLOAT = re.compile(r"-?\d+\.0")
 # A few words among numbers are faults in a number column; more make it a category.
-_MAX_STRAY_WORDS, _MAX_STRAY_SHARE = 3, 0.1
+_MAX_STRAY_SHARE = 0.02
+_SURELY_WORDS = 1000
+_MAX_CODES = 2000
 # Titles hold a bar now and then; lists do so often.
 _MIN_LIST_SHARE = 0.1
 
@@ -35,9 +37,9 @@ class _Evidence:
 
     def __init__(self) -> None:
         self.filled = self.lists = self.strays = 0
-        self.stray_words: set[str] = set()
         self.quoted = self.has_code = self.has_fraction = False
         self.all_flags = self.all_whole_floats = True
+        self.values: set[str] = set()
         self.decimal_marks = {".", ","}
         # A cell such as 1,234, whose value depends on the decimal mark.
         self.two_way: tuple[int, str] | None = None
@@ -47,19 +49,19 @@ class _Evidence:
         for marker in cells.MISSING & counts.keys():
             del counts[marker]
         self.filled += counts.total()
+        if len(self.values) <= _MAX_CODES:
+            self.values.update(cell[:10] for cell in counts)
         self.quoted |= name in block.quoted and bool(counts)
         self.all_flags = self.all_flags and all(cell.lower() in ("true", "false") for cell in counts)
         self.all_whole_floats = self.all_whole_floats and all(map(_WHOLE_FLOAT.fullmatch, counts))
         self.lists += sum(
             count for cell, count in counts.items() if "|" in cell or (cell[0] == "[" and _is_list(cell))
         )
-        if self.has_code or len(self.stray_words) > _MAX_STRAY_WORDS:
+        if self.has_code or self.strays > max(_SURELY_WORDS, self.filled / 2):
+            self.strays += counts.total()
             return
         for cell in filterfalse(_is_small_count, counts):
-            marks = {mark for mark in self.decimal_marks | {"."} if _is_number(cell, mark)}
-            if not marks and _is_number(cell, ","):
-                marks = {","}
-            if marks:
+            if marks := {mark for mark in ".," if _is_number(cell, mark)}:
                 self.decimal_marks &= marks
                 self.has_fraction = self.has_fraction or not re.fullmatch(r"-?\d+(\.0)?", cell)
                 if self.two_way is None and len(marks) == 2 and ("," in cell or "." in cell):
@@ -69,17 +71,30 @@ class _Evidence:
                 return
             else:
                 self.strays += counts[cell]
-                self.stray_words.add(cell)
-                if len(self.stray_words) > _MAX_STRAY_WORDS:
-                    return
 
     def type_name(self, name: str) -> str:
         if self.filled and self.lists >= _MIN_LIST_SHARE * self.filled:
             return "list"
-        words = len(self.stray_words) > _MAX_STRAY_WORDS or self.strays > _MAX_STRAY_SHARE * self.filled
+        # One word among fractions is a fault even in a short file; one among whole numbers may be a size.
+        allowed = max(_MAX_STRAY_SHARE * self.filled, self.has_fraction and self.filled > 2)
         snake_case = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
-        code = self.has_code or (_CODE_NAME.search(snake_case) and not self.has_fraction)
-        return "category" if words or code or self.quoted or not self.filled else "number"
+        code = self.has_code or (_CODE_NAME.search(snake_case) and (self.strays or not self.has_fraction))
+        words = self.strays > allowed or self.quoted or not self.filled
+        return "category" if words or code or self._looks_coded() else "number"
+
+    def _looks_coded(self) -> bool:
+        """A few long numbers of one width, much repeated and not round, as postcodes and shop numbers are."""
+        values = self.values
+        if not 3 <= len(values) <= min(_MAX_CODES, self.filled / 10) or not all(map(str.isdigit, values)):
+            return False
+        widths = set(map(len, values))
+        round_ones = sum(value.endswith(("0", "99", "95")) for value in values)
+        return len(widths) == 1 and 5 <= widths.pop() <= 9 and round_ones < len(values) / 2
+
+    @property
+    def float_suffix(self) -> str:
+        """Whole-number codes with a gap among them come out of pandas as 123.0."""
+        return ".0" if self.all_whole_floats and not self.quoted else ""
 
 
 class TypeSurvey:
@@ -95,7 +110,8 @@ class TypeSurvey:
 
     @property
     def columns(self) -> list[str]:
-        return list(self._columns)
+        """Without the empty one that a separator at the end of each line makes."""
+        return [name for name in self._columns if self.is_filled(name) or not name.startswith("Unnamed: ")]
 
     def is_filled(self, name: str) -> bool:
         return name in self._columns and self._columns[name].filled > 0
@@ -111,15 +127,14 @@ class TypeSurvey:
                 return ColumnType("list", partial(cells.read_list, separators=separators))
         if evidence.all_flags:
             return ColumnType("category", cells.read_truth)
-        # Integer codes with a gap among them come out of pandas as 123.0.
-        suffix = ".0" if evidence.all_whole_floats else ""
+        suffix = evidence.float_suffix
         return ColumnType(
             "category", lambda cell: None if cell in cells.MISSING else cell.removesuffix(suffix)
         )
 
     def id_reader(self, name: str) -> Callable[[str], str | None]:
         """Ids stay as they are written. NULL is nobody and no request, but an item may be called anything."""
-        suffix = ".0" if self._columns[name].all_whole_floats else ""
+        suffix = self._columns[name].float_suffix
         missing = () if name == "item_id" else cells.MISSING
         return lambda cell: None if cell in missing else cells.read_id(cell.removesuffix(suffix))
 
@@ -153,7 +168,7 @@ class TypeSurvey:
 def read_column(
     name: str, column: Sequence[str], read: Callable[[str], Any], faults: dict[int, str]
 ) -> list[Any]:
-    """Reads each distinct cell once. A row that cannot be read gets None, and its cause goes into `faults`."""
+    """Reads each distinct cell once. An unreadable row gets None, and its cause goes into `faults`."""
     values: dict[str, Any] = dict.fromkeys(column)
     causes = {}
     for cell in values:
@@ -186,7 +201,7 @@ def _is_small_count(cell: str) -> bool:
 def _is_number(cell: str, decimal_mark: str) -> bool:
     if cell in cells.INFINITE or (decimal_mark == "." and cells.PLAIN_NUMBER.fullmatch(cell)):
         return True
-    return bool(cells.DRESSED_NUMBER[decimal_mark].fullmatch(cell))
+    return cells.is_dressed_number(cell, decimal_mark)
 
 
 def _is_list(cell: str) -> bool:

@@ -40,6 +40,8 @@ def delimited_blocks(source: Source, file: OpenFile) -> Iterator[Block]:
     while batch := list(islice(rows, BLOCK_ROWS)):
         block = Block(file.progress(), separator=separator)
         kept = list(_whole_rows(batch, header, block.refused))
+        if kept and len(batch) < BLOCK_ROWS and _is_total(kept[-1][1]):
+            block.refused.append((kept.pop()[0], "a row of totals is not data; delete it"))
         block.lines = [line for line, _ in kept]
         columns = zip(*(row for _, row in kept), strict=True)
         block.columns = {
@@ -77,14 +79,12 @@ def _header_line(rows: dict[int, list[str]]) -> int:
     _, width = _regularity(rows)
     used = {index for row in rows.values() if len(row) == width for index, cell in enumerate(row) if cell}
     wide = [line for line, row in rows.items() if sum(map(bool, row)) * 2 >= len(used)]
+    wide = [line for line in wide if not rows[line][0].startswith("# ")] or wide
     for line in wide:
         row = rows[line]
         # The first column may be an unnamed index.
         if all(index < len(row) and row[index] for index in used - {0}):
-            if not any(map(_VALUE.fullmatch, row)) and not row[0].startswith("#"):
-                return line
-            if not row[0].startswith("#"):
-                break
+            return wide[0] if any(map(_VALUE.fullmatch, row)) else line
     return wide[0] if wide else min(rows)
 
 
@@ -119,3 +119,7 @@ def _whole_rows(
 
 def _is_header(row: list[str], header: list[str]) -> bool:
     return [cell.strip().lstrip("\ufeff") for cell in row] == header
+
+
+def _is_total(row: list[str]) -> bool:
+    return "" in row and row[0].strip(" :").lower() in ("total", "totals", "grand total", "sum")

@@ -38,17 +38,22 @@ def read_flat(path: str, options: FileSettings, like: Mapping[str, str] | None =
             f'there is no column "{absent[0]}"; its columns are {", ".join(survey.columns[:40])}'
         )
     types = {name: survey.column_type(name, like.get(name)) for name in survey.columns}
-    rows = _rows(source, namer.named(read_blocks(source)), types)
+    rows = _rows(source, namer.named(read_blocks(source)), types, None if like else options.label)
     return FlatTable({name: column_type.name for name, column_type in types.items()}, rows)
 
 
-def _rows(source: Source, blocks: Iterable[Block], types: dict[str, ColumnType]) -> Iterator[list[Row]]:
+def _rows(
+    source: Source, blocks: Iterable[Block], types: dict[str, ColumnType], label: str | None
+) -> Iterator[list[Row]]:
     for block in blocks:
         faults: dict[int, str] = {}
         columns = {
             name: read_column(name, cells, partial(_read_plain, types[name]), faults)
             for name, cells in block.columns.items()
+            if name in types
         }
+        if label and block.lines and None in (labels := columns.get(label, [None])):
+            faults.setdefault(labels.index(None), f"the label {label} is missing")
         _stop_at_first(source, [(block.lines[row], cause) for row, cause in faults.items()])
         if block.lines:
             yield list(as_records(columns, len(block.lines)))

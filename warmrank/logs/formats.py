@@ -32,7 +32,7 @@ def read_blocks(source: Source, pass_events: bool = False) -> Iterator[Block]:
         if (is_array := bool(_JSON_ARRAY.match(head))) or _INDENTED_OBJECT.match(head):
             yield from json_document_blocks(source, file, is_array, pass_events)
         elif _JSON_LINES.match(head) or source.name.lower().removesuffix(".gz").endswith(
-            (".jsonl", ".ndjson")
+            (".json", ".jsonl", ".ndjson")
         ):
             yield from json_lines_blocks(file, pass_events)
         else:

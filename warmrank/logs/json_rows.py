@@ -1,16 +1,17 @@
 """JSON Lines and JSON arrays. What follows the contract passes untouched; the rest become table rows."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from itertools import islice
+from types import GenericAlias
 from typing import Any
 
 import ijson
 import msgspec
 
 from warmrank.logs.block import BLOCK_ROWS, Block, encode_json
-from warmrank.logs.names import CONTRACT_COLUMNS
+from warmrank.logs.names import CONTRACT_COLUMNS, ITEM_KEYS
 from warmrank.logs.source import OpenFile, Source
 from warmrank_core.events.contract import MAX_EVENT_BYTES, read_event, without_non_finite
 
@@ -18,15 +19,19 @@ _READ_BYTES = 2_000_000
 _METARANK_KEYS = {"id", "ranking", "user", "item", "type", "fields", "session", "tenant"}
 
 
-def _shape(kind: str, keys: set[str], closed: bool = True) -> type:
-    fields = [(key, msgspec.Raw, msgspec.Raw()) for key in keys - {"event"}]
-    return msgspec.defstruct(
-        kind, fields, tag=kind, tag_field="event", forbid_unknown_fields=closed, gc=False
-    )
+def _shape(kind: str | None, keys: set[str], closed: bool = True) -> type:
+    """An event of that kind, or with None an entry of `items`, that has only those keys."""
+    fields: list[tuple[str, Any, Any]] = [
+        (key, msgspec.Raw, msgspec.Raw()) for key in keys - {"event", "items"}
+    ]
+    if "items" in keys:
+        fields.append(("items", GenericAlias(list, str | int | _shape(None, ITEM_KEYS)) | None, None))
+    tagged: dict[str, Any] = {"tag": kind, "tag_field": "event"} if kind else {}
+    return msgspec.defstruct("Shape", fields, forbid_unknown_fields=closed, gc=False, **tagged)
 
 
-# Fails on an event with a key that the server would not read. It looks at no value, which makes it fast.
-_check_keys = msgspec.json.Decoder(
+# Fails on an event with a key that the server would not read. It skips the values, which makes it fast.
+_check_keys: Callable[[bytes], object] = msgspec.json.Decoder(
     reduce(
         operator.or_,
         [
@@ -60,7 +65,7 @@ def json_document_blocks(
         while batch := list(islice(entries, BLOCK_ROWS)):
             yield _block(batch, done + 1, file.progress(), pass_events)
             done += len(batch)
-    except ijson.JSONError as error:
+    except (ijson.JSONError, UnicodeError, RecursionError, ArithmeticError) as error:
         detail = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
         raise source.error(f"not valid JSON in UTF-8: {' '.join(detail.split()[:30])}") from None
 

@@ -7,8 +7,8 @@ from functools import partial
 from itertools import compress
 from typing import Any
 
-from warmrank.logs import cells
-from warmrank.logs.block import Block, cell_text
+from warmrank.logs import cells, contract_cells
+from warmrank.logs.block import Block
 from warmrank.logs.column_types import ColumnType, TypeSurvey
 from warmrank.logs.names import CONTRACT_COLUMNS, Namer, loosely
 from warmrank.logs.sides import SideSurvey
@@ -17,7 +17,7 @@ from warmrank.logs.time_column import TimeSurvey
 from warmrank_core.settings import FileSettings
 
 # Each kind needs one column from each of its groups.
-_NEEDS = {
+_NEEDS: dict[str, list[tuple[str, ...]]] = {
     "query": [("request_id",)],
     "impression": [("item_id", "items")],
     "action": [("item_id",), ("request_id", "user_id")],
@@ -49,11 +49,6 @@ def survey_layout(source: Source, options: FileSettings, blocks: Iterable[Block]
     return survey.layout()
 
 
-def feature_name(column: str) -> str:
-    """A column's side may be set by renaming it to `shown.NAME` or `query.NAME`."""
-    return column.removeprefix("shown.").removeprefix("query.")
-
-
 class _Survey:
     def __init__(self, source: Source, options: FileSettings) -> None:
         self.namer = Namer(source, options)
@@ -76,7 +71,7 @@ class _Survey:
         default = self._default_kind(block.columns)
         named = block.columns.get("event") if self._label != "event" else None
         kinds = [cell.lower() or default for cell in named] if named else [default] * len(block.lines)
-        self._kinds.update(set(kinds).intersection(KINDS))
+        self._kinds.update(set(KINDS).intersection(kinds))
         self._first_event_cell = self._first_event_cell or next(filter(None, named or ()), "")
         requests = block.columns.get("request_id", [""] * len(kinds))
         if not self._needs_row_ids and not cells.MISSING.isdisjoint(requests):
@@ -99,14 +94,8 @@ class _Survey:
         if not self._has_events:
             self._require_kind(label)
             self._require_columns(label)
-        readers = self._contract_readers()
-        contract = {
-            name: readers[name]()
-            for name in columns
-            if name != label and any(name in CONTRACT_COLUMNS[kind] for kind in self._kinds)
-        }
-        if "event" in columns and label != "event":
-            contract["event"] = readers["event"]()
+        meaningful = {"event"}.union(*(CONTRACT_COLUMNS[kind] for kind in self._kinds)) - {label}
+        contract = {name: self._contract_reader(name) for name in columns if name in meaningful}
         features = {
             name: self._types.column_type(name)
             for name in columns
@@ -115,7 +104,7 @@ class _Survey:
             and any(name not in CONTRACT_COLUMNS[kind] for kind in self._kinds)
         }
         if label:
-            contract[label] = self._read_label
+            contract[label] = partial(contract_cells.read_label, spells_false=self._has_false_label)
         shown = self._sides.item_columns([name for name in features if not name.startswith("query.")])
         shown.update(name for name in features if name.startswith("shown."))
         kind = self._default_kind(columns)
@@ -124,20 +113,25 @@ class _Survey:
     def _default_kind(self, columns: Iterable[str]) -> str | None:
         return self._source.kind or ("impression" if self._label and self._label in columns else None)
 
-    def _contract_readers(self) -> dict[str, Callable[[], Callable[[str], Any]]]:
-        """Made on demand, since making one may find a fault in its column."""
-        ids = ("request_id", "user_id", "item_id", "action", "arm")
-        return {
-            **{name: partial(self._types.id_reader, name) for name in ids},
-            "event": lambda: _read_kind,
-            "timestamp": lambda: self._times.reader(strict=not self._has_events),
-            "features": lambda: self._read_features,
-            "items": lambda: self._read_items,
-            "position": lambda: self._read_position,
-            "baseline_score": lambda: self._types.column_type("baseline_score", "number").read,
-            "version": lambda: _read_version,
-            "available": lambda: cells.read_truth,
-        }
+    def _contract_reader(self, name: str) -> Callable[[str], Any]:
+        match name:
+            case "timestamp":
+                return self._times.reader(strict=not self._has_events)
+            case "baseline_score":
+                return self._types.column_type(name, "number").read
+            case "position":
+                return partial(contract_cells.read_position, first=0 if self._counts_from_zero else 1)
+            case "features":
+                return partial(contract_cells.read_features, namer=self.namer)
+            case "items":
+                return partial(contract_cells.read_items, namer=self.namer)
+            case "event":
+                return contract_cells.read_kind
+            case "version":
+                return contract_cells.read_version
+            case "available":
+                return cells.read_truth
+        return self._types.id_reader(name)
 
     def _check_labels(self, block: Block, labels: Iterable[str]) -> None:
         for cell in dict.fromkeys(labels):
@@ -153,8 +147,8 @@ class _Survey:
         name = self._source.name
         if self._first_event_cell:
             raise self._source.error(
-                f'the event column holds "{self._first_event_cell[:40]}", not one of {", ".join(KINDS)}; if it '
-                f"names actions, give action:{name} and --rename event=action; otherwise --rename or --ignore it"
+                f'the event column holds "{self._first_event_cell[:40]}", not one of {", ".join(KINDS)}; '
+                f"if it names actions, give action:{name} and --rename event=action; if not, --ignore it"
             )
         if self._label and not label:
             raise self._source.error(
@@ -179,8 +173,8 @@ class _Survey:
         if all(unmet.values()):
             kind, (group, *_) = unmet.popitem()
             raise self._source.error(
-                f"{kind} rows need a column {' or '.join(group)}; name yours with --rename THEIRS={group[0]}; "
-                f"{self._listing()}"
+                f"{kind} rows need a column {' or '.join(group)}; "
+                f"name yours with --rename THEIRS={group[0]}; {self._listing()}"
             )
         if "timestamp" in columns or self._kinds <= {"item", "user"}:
             return
@@ -193,58 +187,3 @@ class _Survey:
 
     def _listing(self) -> str:
         return "its columns are " + ", ".join(name[:40] for name in list(self.namer.names)[:40])
-
-    def _read_label(self, cell: str) -> bool:
-        truth = cells.read_truth(cell)
-        if truth is None and self._has_false_label:
-            raise ValueError("the label is missing, in a column that spells out false")
-        return bool(truth)
-
-    def _read_position(self, cell: str) -> int | None:
-        if cell in cells.MISSING:
-            return None
-        if not (whole := re.fullmatch(r"(\d+)(?:[.,]0*)?", cell)):
-            raise ValueError(
-                f'"{cell[:60]}" is not a place in a list; if it is a feature, --rename the column'
-            )
-        return int(whole[1]) + self._counts_from_zero
-
-    def _read_items(self, cell: str) -> list[Any] | None:
-        if cell.startswith("[") and cells.read_structure(cell) is None:
-            raise ValueError('not a list; write ["a","b"] or a|b')
-        entries = cells.read_list(cell, "|;,")
-        return entries and [self._read_item(entry) for entry in entries]
-
-    def _read_item(self, entry: Any) -> Any:
-        if not isinstance(entry, dict):
-            return cell_text(entry)
-        entry = {ours: value for theirs, value in entry.items() if (ours := self.namer.name(theirs))}
-        if isinstance(entry.get("features"), dict):
-            entry["features"] = self._with_options(entry["features"])
-        return entry
-
-    def _read_features(self, cell: str) -> dict[str, Any] | None:
-        if cell in cells.MISSING:
-            return None
-        if not isinstance(features := cells.read_structure(cell), dict):
-            raise ValueError("not a JSON object; if it is one feature, --rename the column")
-        return self._with_options(features)
-
-    def _with_options(self, features: dict[str, Any]) -> dict[str, Any]:
-        return {
-            feature_name(ours): cells.as_type(value, self.namer.declared_type(theirs))
-            for theirs, value in features.items()
-            if (ours := self.namer.feature(theirs))
-        }
-
-
-def _read_kind(cell: str) -> str | None:
-    if cell and cell.lower() not in KINDS:
-        raise ValueError(f'"{cell[:40]}" is not one of {", ".join(KINDS)}')
-    return cell.lower() or None
-
-
-def _read_version(cell: str) -> int | None:
-    if cell not in cells.MISSING and not cell.isdecimal():
-        raise ValueError(f'"{cell[:40]}" is not a model version; if it is a feature, --rename the column')
-    return int(cell) if cell.isdecimal() else None

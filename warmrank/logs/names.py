@@ -10,15 +10,16 @@ from warmrank_core.settings import FileSettings
 
 _EVERY_KIND = {"event", "timestamp", "features"}
 _REQUEST = _EVERY_KIND | {"request_id", "user_id"}
-_SHOWN = {"items", "item_id", "position", "baseline_score", "version", "arm"}
+_SHOWN = {"items", "item_id", "position", "baseline_score"}
 # On a row of another kind these names are plain features: a user's `position` is a job.
 CONTRACT_COLUMNS = {
-    "query": _REQUEST | _SHOWN,
+    "query": _REQUEST | _SHOWN | {"version", "arm"},
     "impression": _REQUEST | _SHOWN,
     "action": _REQUEST | {"item_id", "action", "position"},
     "item": _EVERY_KIND | {"item_id", "available"},
     "user": _EVERY_KIND | {"user_id"},
 }
+ITEM_KEYS = {"item_id", "features", "position", "baseline_score", "explored", "id", "fields"}
 _CONTRACT_NAMES = frozenset().union(*CONTRACT_COLUMNS.values())
 _INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|")
 
@@ -49,12 +50,10 @@ class Namer:
     def apply(self, block: Block) -> Block:
         columns: dict[str, Sequence[str]] = {}
         for theirs, cells in block.columns.items():
-            if (ours := self.name(theirs)) is not None:
-                self.names[theirs] = ours
+            ours = self.names[theirs] = self.name(theirs)
+            if ours is not None:
                 columns[ours] = self._joined(ours, columns[ours], cells) if ours in columns else cells
-            else:
-                self.names[theirs] = None
-        quoted = {ours for theirs in block.quoted if (ours := self.names[theirs])}
+        quoted = {ours for theirs in block.quoted if (ours := self.names.get(theirs))}
         return replace(block, columns=columns, quoted=quoted)
 
     def name(self, theirs: str) -> str | None:
@@ -69,7 +68,8 @@ class Namer:
     def feature(self, theirs: str) -> str | None:
         """A key inside a `features` object keeps its spelling, unless an option names it."""
         key = loosely(theirs)
-        return None if key in self._ignore else self._rename.get(key, theirs)
+        dropped = key in self._ignore or (self._label and key == loosely(self._label))
+        return None if dropped else self._rename.get(key, theirs)
 
     def declared_type(self, ours: str) -> str | None:
         """What `--type` says of a column, under its old name or its new one."""
@@ -77,8 +77,13 @@ class Namer:
         return next(filter(None, (self._types.get(loosely(name)) for name in spellings)), None)
 
     def _joined(self, ours: str, cells: Sequence[str], more: Sequence[str]) -> list[str]:
-        """Two columns may share a name if they never disagree, as when kinds of event spell it differently."""
+        """Two columns may share a name if they never disagree: kinds of event may spell it differently."""
         if any(one and other and one != other for one, other in zip(cells, more, strict=True)):
             both = " and ".join(f'"{theirs}"' for theirs, name in self.names.items() if name == ours)
             raise self._source.error(f"the columns {both} would both be {ours}; --rename or --ignore one")
         return [one or other for one, other in zip(cells, more, strict=True)]
+
+
+def feature_name(column: str) -> str:
+    """A column's side may be set by renaming it to `shown.NAME` or `query.NAME`."""
+    return column.removeprefix("shown.").removeprefix("query.")

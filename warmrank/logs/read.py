@@ -12,6 +12,7 @@ from warmrank.logs.table_events import TableEvents
 from warmrank_core.settings import FileSettings
 
 _CHUNK_BYTES = 4_000_000
+_FLOOD = 50
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,11 @@ class Chunk:
 
 
 def read_log(source: str, options: FileSettings) -> Iterator[Chunk]:
-    """Reads `FILE` or `KIND:FILE`. A table is read through once first, so its faults come before any event."""
+    """Reads `FILE` or `KIND:FILE`. A table is read twice, so that its faults come before any event."""
     file = Source(source)
     pass_events = not (options.rename or options.ignore or options.types or options.time_format)
     table: TableEvents | None = None
+    nothing_yet = True
     for block in read_blocks(file, pass_events):
         events, lines, refused = block.events, block.event_lines, block.refused
         if block.lines:
@@ -38,8 +40,14 @@ def read_log(source: str, options: FileSettings) -> Iterator[Chunk]:
             numbered = sorted([*zip(lines, events, strict=True), *made], key=itemgetter(0))
             events, lines = [event for _, event in numbered], [line for line, _ in numbered]
             refused = sorted(refused + faults)
+        if nothing_yet and not events and len(refused) >= _FLOOD:
+            line, cause = refused[0]
+            raise file.error(f"{cause} (none of the first {len(refused):,} rows can be read)", line)
         if events or refused:
+            nothing_yet = False
             yield from _within_limits(Chunk(file.name, events, lines, refused, block.progress))
+    if nothing_yet:
+        yield Chunk(file.name, [], [], [(1, "the file holds no rows")], 1.0)
 
 
 def _within_limits(chunk: Chunk) -> Iterator[Chunk]:

@@ -5,9 +5,10 @@ from typing import Any
 
 from warmrank.logs.block import Block, encode_json
 from warmrank.logs.column_types import as_records, read_column
-from warmrank.logs.layout import Layout, feature_name
-from warmrank.logs.names import CONTRACT_COLUMNS
+from warmrank.logs.layout import Layout
+from warmrank.logs.names import CONTRACT_COLUMNS, feature_name
 from warmrank.logs.row_ids import RowIds
+from warmrank_core.events.contract import MAX_EVENT_BYTES
 
 _MAX_MERGED_ITEMS = 100
 
@@ -40,7 +41,7 @@ class TableEvents:
                     events += self._impressions(records, block, ids)
                 else:
                     events += [(block.lines[row], event) for row, event, _ in records]
-        return [(line, encode_json(event)) for line, event in events], refused
+        return [(line, value) for line, event in events for value in _encoded(event)], refused
 
     def _records(
         self, kind: str, block: Block, rows: list[int], refused: list[tuple[int, str]]
@@ -67,7 +68,7 @@ class TableEvents:
             if index in faults:
                 refused.append((block.lines[row], faults[index]))
                 continue
-            if own and "item_id" not in event:
+            if own and not _shows_one_item(event):
                 features, own = features | own, {}
             if features:
                 event["features"] = event["features"] | features if "features" in event else features
@@ -82,10 +83,12 @@ class TableEvents:
         for row, event, own in records:
             line, acted = block.lines[row], event.pop("label", False)
             event.setdefault("request_id", ids[row])
-            if "item_id" not in event or "items" in event:
+            if not _shows_one_item(event):
                 yield line, event
                 continue
-            item = {key: event.pop(key) for key in ("item_id", "position", "baseline_score") if key in event}
+            item: Record = {
+                key: event.pop(key) for key in ("item_id", "position", "baseline_score") if key in event
+            }
             if own:
                 item["features"] = own
             if "position" not in item:
@@ -96,7 +99,9 @@ class TableEvents:
                 open_request, open_items = event, [item]
                 yield line, event | {"items": open_items}
             if acted:
-                action = {key: event[key] for key in ("request_id", "timestamp", "user_id") if key in event}
+                action: Record = {
+                    key: event[key] for key in ("request_id", "timestamp", "user_id") if key in event
+                }
                 yield (
                     line,
                     {"event": "action", **action, "item_id": item["item_id"], "action": self._layout.label},
@@ -105,3 +110,16 @@ class TableEvents:
 
 def _rows(kinds: list[str | None], kind: str | None) -> list[int]:
     return [row for row, other in enumerate(kinds) if other == kind] if kind in kinds else []
+
+
+def _shows_one_item(event: Record) -> bool:
+    return "item_id" in event and "items" not in event
+
+
+def _encoded(event: Record) -> list[bytes]:
+    """Rows that were merged into too large an event are parted again."""
+    value = encode_json(event)
+    items = event.get("items") if len(value) > MAX_EVENT_BYTES else None
+    if items and all(isinstance(item, dict) and "position" in item for item in items):
+        return [encode_json(event | {"items": [item]}) for item in items]
+    return [value]

@@ -11,6 +11,8 @@ _MICROSECOND = timedelta(microseconds=1)
 # compact dates such as 14102100 or 20270102100000 fall between them.
 _FIRST_S, _LAST_S = 10**8, 10**10
 _UNITS_PER_SECOND = (1, 10**3, 10**6, 10**9)
+# A spreadsheet's 1.8E+12 has lost the day; ten digits still hold the second.
+_EXACT_EXPONENT = re.compile(r"\d\.\d{9,}[eE]\+?\d\d?")
 
 _MONTHS = {
     spelling.lower(): month
@@ -60,6 +62,8 @@ def parse_time(
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
+        if _EXACT_EXPONENT.fullmatch(text):
+            return _from_epoch(float(text))
         moment = _from_spelling(text, day_first)
     return _since_epoch(moment, value)
 
