@@ -26,7 +26,7 @@ class JoinSettings(Section):
 class ProfileSettings(Section):
     enabled: bool = True
     history_length: Annotated[int, Meta(ge=1, le=1000)] = 30
-    half_life_days: Positive = 7
+    half_life_days: Annotated[float, Meta(ge=0.1, le=1e5)] = 7
     idle_days: Positive = 90
 
 

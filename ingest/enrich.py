@@ -1,0 +1,251 @@
+"""Step 2: keeping the profiles, and attaching to each impression what was known just before it.
+
+An impression at time t sees events stamped before t - `join.settle_s`, which is as fresh as a server's view
+can be, and never its own request's actions.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ingest.actions import Acted, is_counted
+from ingest.counting import ACTED, SHOWN, Counters, RecentTallies, Tallies
+from ingest.impressions import Shown
+from ingest.item_profiles import ItemProfiles
+from ingest.tape_writer import TapeWriter
+from ingest.trails import Trails
+from ingest.user_profiles import UserProfiles, fields_at
+from warmrank_core.arrays import Array, distinct, equal_pairs, factorise, offsets_of, owners_of, position_in, ranges
+from warmrank_core.clock import DAY_US, END_US, SECOND_US, to_us
+from warmrank_core.columns import flatten, to_lists, to_numpy
+from warmrank_core.events.table import Kind
+from warmrank_core.examples.schemas import IMPRESSIONS
+from warmrank_core.features.affinities import ITEM_ID, Affinities
+from warmrank_core.features.counters import fading_rates
+from warmrank_core.features.situation import Numbers, item_numbers, user_numbers
+from warmrank_core.features.user_profile import (
+    HISTORY_ENTRY,
+    SEEN_LENGTH,
+    seen_times_us,
+    seen_words,
+    times_seen,
+)
+from warmrank_core.keys import NO_KEY, mix
+from warmrank_core.settings import Settings
+
+# Events may come this much later than `join.settle_s` allows, and features still be exact.
+_GRACE_US = 60 * SECOND_US
+
+
+class _Asked(NamedTuple):
+    """The impressions to enrich: three arrays by impression, then four by shown item."""
+
+    requests: Array
+    users: Array
+    cutoffs_us: Array
+    offsets: Array
+    owners: Array
+    items: Array
+    item_rows: Array
+
+
+class _OfUsers(NamedTuple):
+    fields: list[str | None]
+    history_rows: Array
+    history_offsets: Array
+    numbers: Numbers
+    times_shown: Array
+
+
+class Enricher:
+    def __init__(self, tapes: TapeWriter, settings: Settings) -> None:
+        self._tapes, self._settings = tapes, settings
+        self._lag_us = to_us(settings.join.settle_s) + 1
+        self._rates = fading_rates(settings.profiles)
+        self.items, self.users = ItemProfiles(tapes), UserProfiles(tapes)
+        self._recent = RecentTallies(tapes, self.horizon_us)
+
+    @property
+    def horizon_us(self) -> int:
+        """Events from before then are late: what they should have shaped is settled."""
+        join = self._settings.join
+        return self._tapes.manifest.frontier_us - to_us(join.settle_s + join.skew_s) - _GRACE_US
+
+    def update_fields(self, batch: pa.Table) -> None:
+        kinds = to_numpy(batch["kind"])
+        for kind, profiles in ((Kind.ITEM, self.items), (Kind.USER, self.users)):
+            if count := int((kinds == kind).sum()):
+                late_us = profiles.update(batch.filter(kinds == kind), self.horizon_us)
+                self._note_lateness(kind, count, np.array(late_us))
+                self._tapes.manifest.ledger.used += count
+
+    def enrich(self, shown: Shown, acted: Acted) -> pa.Table:
+        """Count the new impressions and actions, and return the impressions with their features."""
+        table, items = shown.table, flatten(shown.table["item"])
+        asked = _Asked(
+            to_numpy(table["request"]),
+            to_numpy(table["user"]),
+            to_numpy(table["time_us"]) - self._lag_us,
+            shown.offsets,
+            owners_of(shown.offsets),
+            items,
+            self.items.rows_of(shown.item_ids, items),
+        )
+        self.items.rows_of(acted.item_ids)
+        if not self._settings.profiles.enabled:
+            states = self.items.states_at(asked.item_rows, asked.cutoffs_us[asked.owners])
+            return _with_columns(table, shown_item=to_lists(states.tape_rows[states.chosen], asked.offsets))
+
+        new, horizon_us = self._tallies(asked, shown, acted), self.horizon_us
+        self._advance_frontier(asked, shown, acted)
+        of_users = self._of_users(asked, shown, acted, new, horizon_us)
+        numbers = self._of_items(asked, new, horizon_us, of_users.times_shown)
+        self._recent.extend(new, self.horizon_us)
+
+        history_owners = owners_of(of_users.history_offsets)
+        states = self.items.states_at(
+            np.concatenate((asked.item_rows, of_users.history_rows)),
+            asked.cutoffs_us[np.concatenate((asked.owners, history_owners))],
+        )
+        of_shown, of_history = np.split(states.chosen, [len(items)])
+        pool = (states.bags.offsets[:-1], states.bags.offsets[1:], states.bags.entries)
+        affinities = Affinities([f"overlap.{ITEM_ID}", *self._tapes.manifest.affinities])
+        numbers |= affinities.compute(pool, (of_history, of_users.history_offsets), (of_shown, asked.offsets))
+        return _with_columns(
+            table,
+            user_fields=pa.array(of_users.fields, pa.string()),
+            history=to_lists(states.tape_rows[of_history], of_users.history_offsets),
+            shown_item=to_lists(states.tape_rows[of_shown], asked.offsets),
+            **{name: pa.array(values.astype(np.float32)) for name, values in of_users.numbers.items()},
+            **{name: to_lists(values.astype(np.float32), asked.offsets) for name, values in numbers.items()},
+        )
+
+    def save(self) -> None:
+        idle_before_us = self._tapes.manifest.frontier_us - int(self._settings.profiles.idle_days * DAY_US)
+        self.items.save(idle_before_us)
+        self.users.save(idle_before_us)
+
+    def _tallies(self, asked: _Asked, shown: Shown, acted: Acted) -> Tallies:
+        requests, users, items, times_us = (
+            to_numpy(acted.table[column]) for column in ("request", "user", "item", "time_us")
+        )
+        counted = acted.new_to_item & is_counted(acted.table, self._settings.join.positive_actions)
+        of_impressions = Tallies(
+            asked.items * shown.new_to_item,
+            asked.users[asked.owners] * shown.new_to_user,
+            np.zeros(len(asked.items), np.uint64),
+            asked.cutoffs_us[asked.owners] + self._lag_us,
+            np.full(len(asked.items), SHOWN, np.int8),
+        )
+        kinds = np.full(len(items), ACTED, np.int8)
+        return of_impressions.plus(
+            Tallies(items * counted, users * acted.new_to_user, mix(requests, items), times_us, kinds)
+        )
+
+    def _of_items(self, asked: _Asked, new: Tallies, horizon_us: int, times_shown: Array) -> Numbers:
+        catalogue, tallies = self.items.catalogue, self._recent.tallies.plus(new)
+        keys, of_tally = factorise(tallies.item)
+        rows = catalogue.find(keys)[of_tally]
+        known = len(self._recent.tallies.item)
+        self.items.note_counted(rows[known:])
+        cutoffs_us = asked.cutoffs_us[asked.owners]
+        counters = Counters(catalogue.counts, catalogue.counted_us, self._rates)
+        readings = counters.replay(rows, tallies, known, asked.item_rows, cutoffs_us, horizon_us)
+
+        # With a fast clock, an item's own action can be stamped before its impression.
+        actions = tallies.where((tallies.kind == ACTED) & (tallies.item != NO_KEY))
+        own, action = equal_pairs(mix(asked.requests[asked.owners], asked.items), actions.pair)
+        ages_us = cutoffs_us[own] - actions.time_us[action]
+        counts = counters.without(readings, own[ages_us >= 0], ages_us[ages_us >= 0])
+
+        times_us = cutoffs_us + self._lag_us
+        np.minimum.at(catalogue.first_seen_us, asked.item_rows, times_us)
+        first_seen_us = catalogue.first_seen_us[asked.item_rows]
+        return item_numbers(counts, np.where(first_seen_us <= cutoffs_us, first_seen_us, END_US), times_shown, times_us)
+
+    def _of_users(self, asked: _Asked, shown: Shown, acted: Acted, new: Tallies, horizon_us: int) -> _OfUsers:
+        keys = distinct(np.concatenate((asked.users, new.user[len(asked.items) :])))
+        keys = keys[keys != NO_KEY]
+        profiles, who = self.users.get(keys), position_in(asked.users, keys)
+        counters = Counters(
+            np.array([profile.counts for profile in profiles]).reshape(-1, 4),
+            np.array([profile.counted_us for profile in profiles], np.int64),
+            self._rates,
+        )
+        tallies = self._recent.tallies.plus(new)
+        known = len(self._recent.tallies.user)
+        readings = counters.replay(position_in(tallies.user, keys), tallies, known, who, asked.cutoffs_us, horizon_us)
+
+        length = self._settings.profiles.history_length
+        histories = Trails([profile.history for profile in profiles], *_history_entries(acted, keys), _entry_times_us)
+        places, offsets = ranges(*histories.visible(who, asked.cutoffs_us, length))
+        owners, entries = owners_of(offsets), histories.entries.take(places)
+        own = entries["request"] == asked.requests[owners]
+        counts = counters.without(readings, owners[own], asked.cutoffs_us[owners[own]] - entries["time_us"][own])
+        items, of_entry = factorise(entries["item"])
+        history_rows = self.items.catalogue.find(items)[of_entry]
+        kept = ~own & (history_rows >= 0)
+        history_offsets = offsets_of(np.bincount(owners[kept], minlength=len(who)))
+
+        times_us = asked.cutoffs_us + self._lag_us
+        fresh = shown.new_to_user & (who >= 0)[asked.owners]
+        words = seen_words(asked.items[fresh], times_us[asked.owners[fresh]])
+        seen = Trails([profile.seen for profile in profiles], words, who[asked.owners[fresh]], seen_times_us)
+        starts, ends = seen.visible(who, asked.cutoffs_us, SEEN_LENGTH)
+        last_seen_us = np.where(ends > starts, np.append(seen.times_us, 0)[ends - 1], END_US)
+
+        changes = zip(
+            profiles,
+            counters.counts.tolist(),
+            counters.counted_us.tolist(),
+            histories.stored(self.horizon_us, length),
+            seen.stored(self.horizon_us, SEEN_LENGTH),
+            strict=True,
+        )
+        for profile, *values in changes:
+            profile.counts, profile.counted_us, profile.history, profile.seen = values
+        self.users.put(keys, profiles)
+        return _OfUsers(
+            [
+                fields_at(profiles[user], cutoff_us) if user >= 0 else None
+                for user, cutoff_us in zip(who.tolist(), asked.cutoffs_us.tolist(), strict=True)
+            ],
+            history_rows[kept],
+            history_offsets,
+            user_numbers(counts, history_offsets, last_seen_us, times_us),
+            times_seen(seen.entries, starts, ends, asked.items, asked.offsets),
+        )
+
+    def _advance_frontier(self, asked: _Asked, shown: Shown, acted: Acted) -> None:
+        manifest, horizon_us = self._tapes.manifest, self.horizon_us
+        impressions_us = asked.cutoffs_us[asked.owners[shown.new_to_user]] + self._lag_us
+        actions_us = to_numpy(acted.table["time_us"])[acted.new_to_item]
+        for kind, times_us in ((Kind.IMPRESSION, impressions_us), (Kind.ACTION, actions_us)):
+            self._note_lateness(kind, len(times_us), times_us[times_us < horizon_us])
+            manifest.frontier_us = int(times_us.max(initial=manifest.frontier_us))
+
+    def _note_lateness(self, kind: Kind, count: int, late_us: Array) -> None:
+        lateness, name = self._tapes.manifest.lateness, kind.name.lower()
+        lateness.seen[name] = lateness.seen.get(name, 0) + count
+        if len(late_us):
+            lateness.late[name] = lateness.late.get(name, 0) + len(late_us)
+            lateness.earliest_us = min(lateness.earliest_us, int(late_us.min()))
+
+
+def _history_entries(acted: Acted, users: Array) -> tuple[Array, Array]:
+    """New history entries in time order, and whose each is."""
+    actions = acted.table.filter(acted.new_to_user).sort_by([("time_us", "ascending"), ("identity", "ascending")])
+    entries = np.empty(len(actions), HISTORY_ENTRY)
+    for column in ("item", "request", "time_us"):
+        entries[column] = to_numpy(actions[column])
+    return entries, position_in(to_numpy(actions["user"]), users)
+
+
+def _entry_times_us(entries: Array) -> Array:
+    return entries["time_us"]
+
+
+def _with_columns(table: pa.Table, **added: pa.Array) -> pa.Table:
+    absent = {field.name: pa.nulls(len(table), field.type) for field in IMPRESSIONS}
+    return pa.table(absent | dict(zip(table.column_names, table.columns, strict=True)) | added)

@@ -1,0 +1,102 @@
+"""Every user's profile: kept in memory, saved on a tape, and published to the store for the servers."""
+
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+
+from ingest.tape_writer import TapeWriter
+from ingest.timeline import Timeline, as_json, updates_by_id
+from warmrank_core.arrays import Array
+from warmrank_core.examples.schemas import SCHEMAS
+from warmrank_core.features.user_profile import UserProfile, decode_profile, encode_profile, store_key
+from warmrank_core.keys import key_of
+from warmrank_core.storage.seams import Store
+
+_PUBLISHED = "published"
+_AT_ONCE = 20_000
+
+
+class UserProfiles:
+    def __init__(self, tapes: TapeWriter) -> None:
+        self._tapes = tapes
+        self._encoded: dict[int, bytes] = {}
+        for _, users in tapes.scan("users"):
+            self._encoded.update(zip(users["user"].to_pylist(), users["profile"].to_pylist(), strict=True))
+        self._unsaved: set[int] = set()
+        self._unpublished: set[int] = set()
+        self._published = self._edition()
+
+    def get(self, keys: Array) -> list[UserProfile]:
+        return [decode_profile(found) if found else UserProfile() for found in map(self._encoded.get, keys.tolist())]
+
+    def put(self, keys: Array, profiles: list[UserProfile]) -> None:
+        self._encoded.update(zip(keys.tolist(), map(encode_profile, profiles), strict=True))
+        self._unsaved.update(keys.tolist())
+
+    def update(self, events: pa.Table, horizon_us: int) -> list[int]:
+        """Apply user events. Returns, for each user whose impressions they come too late for, since when."""
+        updates = updates_by_id(events, "user_id")
+        keys = np.array([key_of(user_id) for user_id in updates], np.uint64)
+        profiles, late_us = self.get(keys), []
+        for profile, (user_id, its_updates) in zip(profiles, updates.items(), strict=True):
+            timeline = Timeline(profile.timeline)
+            late_us.append(timeline.extend(its_updates, horizon_us if profile.seen else None))
+            profile.user_id, profile.timeline = user_id, timeline.stored(horizon_us)
+            profile.fields_changed_us, fields = timeline.states()[-1]
+            profile.fields = as_json(fields)
+        self.put(keys, profiles)
+        return [since_us for since_us in late_us if since_us is not None]
+
+    def timelines(self) -> dict[str, bytes]:
+        profiles = map(decode_profile, self._encoded.values())
+        return {found.user_id: found.timeline for found in profiles if found.user_id and found.timeline}
+
+    def save(self, idle_before_us: int) -> None:
+        tape = self._tapes["users"]
+        self._unpublished |= self._unsaved
+        if tape.end - tape.start > 3 * len(self._encoded) + 10_000:
+            self._expire(idle_before_us)
+            self._tapes.cut("users", tape.end)
+            self._unsaved = set(self._encoded)
+        unsaved = iter(self._unsaved)
+        while keys := list(islice(unsaved, 5 * _AT_ONCE)):
+            profiles = [self._encoded[key] for key in keys]
+            self._tapes.append("users", pa.table([keys, profiles], schema=SCHEMAS["users"]))
+        self._unsaved = set()
+        self._tapes.manifest.totals.users = len(self._encoded)
+
+    def withdraw(self, keys: list[int]) -> None:
+        """Have the next publication remove these from the store, unless they have a profile by then."""
+        self._unpublished.update(keys)
+
+    def keys(self) -> list[int]:
+        return list(self._encoded)
+
+    def publish(self, store: Store) -> None:
+        """Send what changed; or everything, if the store does not hold what was last sent to it."""
+        if store.get(_PUBLISHED) != self._published:
+            self._unpublished.update(self._encoded, self._tapes.manifest.forgotten_users)
+        elif not self._unpublished:
+            return
+        unpublished = iter(self._unpublished)
+        while keys := list(islice(unpublished, _AT_ONCE)):
+            store.put({store_key(key): self._encoded[key] for key in keys if key in self._encoded})
+            store.delete([store_key(key) for key in keys if key not in self._encoded])
+        store.put({_PUBLISHED: self._edition()})
+        self._published, self._unpublished = self._edition(), set()
+
+    def _edition(self) -> bytes:
+        return f"{self._tapes.manifest.generation}:{self._tapes['users'].end}".encode()
+
+    def _expire(self, idle_before_us: int) -> None:
+        """What a user event said is kept however idle the user, since it may never be sent again."""
+        for key, encoded in list(self._encoded.items()):
+            profile = decode_profile(encoded)
+            if profile.counted_us < idle_before_us and profile.timeline is None:
+                del self._encoded[key]
+                self._unpublished.add(key)
+
+
+def fields_at(profile: UserProfile, time_us: int) -> str | None:
+    return profile.fields if profile.fields_changed_us <= time_us else as_json(Timeline(profile.timeline).at(time_us))

@@ -1,0 +1,130 @@
+"""Labelled examples, read from one manifest. An impression's place on the labels tape is its position."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from warmrank_core.arrays import Array, factorise, last_of_each, owners_of, position_in
+from warmrank_core.columns import flatten, flatten_like, list_offsets, to_keys, to_lists, to_numpy, whole
+from warmrank_core.examples.manifest import Manifest, manifests
+from warmrank_core.examples.schemas import ACTION_SEPARATOR, IMPRESSIONS, LABELS
+from warmrank_core.examples.tapes import Tapes
+from warmrank_core.features import bags
+from warmrank_core.features.situation import Situation, query_bags
+from warmrank_core.keys import NO_KEY
+from warmrank_core.storage.parts import PartReader
+from warmrank_core.storage.seams import Files
+
+_CACHE_BYTES = 64 << 20
+_OUTLINE_COLUMNS = [name for name in LABELS.names if name != "actions"]
+
+
+def open_tapes(files: Files) -> Tapes:
+    """The tapes as last committed."""
+    return Tapes(PartReader(files, _CACHE_BYTES), manifests(files).head()[1] or Manifest())
+
+
+def outline(tapes: Tapes, spans: Sequence[tuple[int, int]]) -> pa.Table:
+    """The newest label row of each impression in these spans of positions, without its actions.
+
+    `position` is added, and `revision` is true only where the first label lies outside the spans.
+    """
+    tables = [LABELS.empty_table().select(_OUTLINE_COLUMNS).append_column("position", pa.array([], pa.int64()))]
+    for start, end in spans:
+        for first, table in tapes.scan("labels", _OUTLINE_COLUMNS, start, end):
+            tables.append(table.append_column("position", pa.array(first + np.arange(len(table)))))
+    labels = pa.concat_tables(tables)
+    rows = to_numpy(labels["impression"])
+    of_first = to_numpy(labels["revision"])[position_in(rows, rows)]
+    labels = labels.set_column(_OUTLINE_COLUMNS.index("revision"), "revision", pa.array(of_first))
+    return labels.filter(last_of_each(rows) & (rows >= tapes["impressions"].start) & (to_numpy(labels["examples"]) > 0))
+
+
+class Examples:
+    """The examples of some impressions, one for each item shown, in the order of `positions`."""
+
+    def __init__(self, tapes: Tapes, positions: Array) -> None:
+        self._tapes = tapes
+        labels = tapes.take("labels", positions, ["impression", "actions"])
+        self.impressions = tapes.take("impressions", to_numpy(labels["impression"]))
+        self.offsets = list_offsets(self.impressions["item"])
+        self.owners = owners_of(self.offsets)
+        self.actions = flatten_like(labels["actions"], self.offsets)
+        self.labels = to_numpy(self.actions.is_valid()).astype(np.float32)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def each(self, column: str) -> pa.Array:
+        """A column of the impressions, with a value for each example."""
+        values = whole(self.impressions[column])
+        return flatten_like(values, self.offsets) if pa.types.is_list(values.type) else values.take(self.owners)
+
+    @property
+    def requests(self) -> Array:
+        return to_numpy(self.impressions["request"])[self.owners]
+
+    @property
+    def users(self) -> Array:
+        """For intervals: a request without a user counts as a user of its own."""
+        users = to_numpy(self.impressions["user"])[self.owners]
+        return np.where(users == NO_KEY, self.requests, users)
+
+    @cached_property
+    def items(self) -> tuple[pa.Table, Array, Array]:
+        """The distinct states of items, and which one each example and each history entry has."""
+        rows, codes = factorise(np.concatenate([flatten(self.impressions[c]) for c in ("shown_item", "history")]))
+        return self._tapes.take("shown_items", rows), codes[: len(self)], codes[len(self) :]
+
+    @cached_property
+    def situation(self) -> Situation:
+        impressions, (items, of_example, of_history) = self.impressions, self.items
+        fields = bags.from_json(impressions["query"], "query.")
+        fields = fields.beside(bags.from_json(impressions["user_fields"], "user."))
+        history = to_keys(items["item_id"])[of_history], list_offsets(impressions["history"])
+        numbers = [field for field in impressions.schema if field.name not in IMPRESSIONS.names]
+        return Situation(
+            query_bags(fields, to_numpy(impressions["user"]), history, to_numpy(impressions["time_us"])),
+            {f.name: to_numpy(impressions[f.name]) for f in numbers if not pa.types.is_list(f.type)},
+            # Shown items come first among the states, and the rest are only in histories.
+            bags.from_arrow(items["bag"].slice(0, of_example.max(initial=-1) + 1)),
+            self.offsets,
+            of_example,
+            bags.from_json(self.each("own_fields"), "shown."),
+            {f.name: to_numpy(self.each(f.name)) for f in numbers if pa.types.is_list(f.type)},
+        )
+
+    def to_table(self) -> pa.Table:
+        """A row for each example, as `warmrank examples` writes it."""
+        items, of_example, of_history = self.items
+        ids = whole(items["item_id"])
+        history = to_lists(ids.take(of_history), list_offsets(self.impressions["history"]))
+        positions = self.each("position")
+        columns = {
+            "request_id": self.each("request_id"),
+            "item_id": ids.take(of_example),
+            "label": self.labels.astype(np.int8),
+            "actions": pc.split_pattern(self.actions, ACTION_SEPARATOR),
+            "user_id": self.each("user_id"),
+            "timestamp": self.each("time_us").cast(pa.timestamp("us", "UTC")),
+            "position": pc.if_else(pc.equal(positions, 0), None, positions),
+            **{name: self.each(name) for name in ("version", "arm", "explored", "baseline_score")},
+            "query_features": self.each("query"),
+            "user_features": self.each("user_fields"),
+            "item_features": whole(items["fields"]).take(of_example),
+            "shown_features": self.each("own_fields"),
+            "history": history.take(self.owners),
+        }
+        numbers = [name for name in self.impressions.column_names if name not in IMPRESSIONS.names]
+        return pa.table(columns | {name: self.each(name) for name in numbers})
+
+
+def in_chunks(tapes: Tapes, labels: pa.Table, examples_each: int) -> Iterator[Examples]:
+    """The examples of an outline, in its order, about so many at a time."""
+    chunk_of = (np.cumsum(to_numpy(labels["examples"]), dtype=np.int64) - 1) // examples_each
+    positions = to_numpy(labels["position"])
+    for chunk in np.split(positions, np.flatnonzero(np.diff(chunk_of)) + 1) if len(positions) else ():
+        yield Examples(tapes, chunk)
