@@ -12,6 +12,7 @@ from ingest.tape_writer import TapeWriter
 from warmrank_core.arrays import Array, among, distinct, first_of_each, owners_of, position_in, run_starts
 from warmrank_core.columns import flatten_like, list_offsets, take_or_null, to_keys, to_lists, to_numpy, whole
 from warmrank_core.events.table import Kind
+from warmrank_core.examples.unused import is_excluded
 from warmrank_core.keys import mix
 
 
@@ -52,7 +53,7 @@ class ImpressionJoin:
         self._index = RowIndex()
         duplicates = to_numpy(tapes.read("duplicates")["event"])
         for start, events in tapes.scan("events", ("kind", "time_us", "request_id")):
-            rows = np.flatnonzero(_is_request_event(events) & ~is_excluded(events, tapes))
+            rows = np.flatnonzero(_is_request_event(events) & ~is_excluded(events, tapes.manifest))
             rows = rows[~among(start + rows, duplicates)]
             self._index.add(to_keys(events["request_id"])[rows], start + rows)
 
@@ -93,16 +94,6 @@ class ImpressionJoin:
         ledger.duplicate += duplicates
         ledger.unmatched += unmatched
         ledger.used += len(rows) - len(before.duplicate) - duplicates - unmatched
-
-
-def is_excluded(events: pa.Table, tapes: TapeWriter) -> Array:
-    """Queries, impressions and actions in a span that the operator has ruled out."""
-    times_us = to_numpy(events["time_us"])
-    inside = np.zeros(len(events), bool)
-    for from_us, to_us in tapes.manifest.excluded_spans:
-        inside |= (from_us <= times_us) & (times_us < to_us)
-    excluded: Array = inside & (to_numpy(events["kind"]) <= Kind.ACTION)
-    return excluded
 
 
 def _is_request_event(events: pa.Table) -> Array:

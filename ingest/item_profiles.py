@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from ingest.tape_writer import TapeWriter
 from ingest.timeline import AVAILABLE, Fields, Timeline, as_json, features_of, updates_by_id
-from warmrank_core.arrays import Array, distinct, factorise, with_room
+from warmrank_core.arrays import Array, distinct, factorise, factorise_with_firsts, with_room
 from warmrank_core.clock import END_US
 from warmrank_core.columns import to_keys
 from warmrank_core.examples.schemas import SCHEMAS
@@ -39,7 +39,9 @@ class ItemProfiles:
         self._timelines: dict[int, bytes] = {}
         for _, items in self._tapes.scan("items"):
             rows = self.catalogue.apply_items(items).tolist()
-            self._timelines.update(pair for pair in zip(rows, items["timeline"].to_pylist(), strict=True) if pair[1])
+            self._timelines.update(
+                pair for pair in zip(rows, items["timeline"].to_pylist(), strict=True) if pair[1]
+            )
         for _, counts in self._tapes.scan("item_counts"):
             self.catalogue.apply_counts(counts)
         self._saved = len(self.catalogue)
@@ -50,9 +52,7 @@ class ItemProfiles:
 
     def rows_of(self, ids: pa.Array, keys: Array | None = None) -> Array:
         """The catalogue row of each id, new ones being added."""
-        keys, inverse = factorise(to_keys(ids) if keys is None else keys)
-        firsts = np.empty(len(keys), np.int64)
-        firsts[inverse] = np.arange(len(inverse))
+        keys, inverse, firsts = factorise_with_firsts(to_keys(ids) if keys is None else keys)
         rows = self.catalogue.find(keys)
         new = np.flatnonzero(rows < 0)
         rows[new] = self.catalogue.enrol(ids.take(firsts[new]).to_pylist())
@@ -152,6 +152,7 @@ class ItemProfiles:
             catalogue.digest[rows],
             catalogue.bags(rows).to_arrow(),
             catalogue.available[rows],
+            [as_json(self._states(row)[-1][1]) if row in self._timelines else None for row in rows.tolist()],
             [self._timelines.get(row) for row in rows.tolist()],
         ]
         self._tapes.append("items", pa.table(columns, schema=SCHEMAS["items"]))
@@ -164,7 +165,9 @@ class ItemProfiles:
 
     def _tape(self, rows: Array, fields: list[Fields], their_bags: Bags) -> Array:
         ids = [self.catalogue.ids[row] for row in rows.tolist()]
-        table = pa.table([ids, list(map(as_json, fields)), their_bags.to_arrow()], schema=SCHEMAS["shown_items"])
+        table = pa.table(
+            [ids, list(map(as_json, fields)), their_bags.to_arrow()], schema=SCHEMAS["shown_items"]
+        )
         return self._tapes.append("shown_items", table) + np.arange(len(rows))
 
     def _states(self, row: int) -> list[tuple[int, Fields]]:
@@ -179,6 +182,10 @@ class ItemProfiles:
         taken = {ITEM_ID, *(name.partition(".")[2] for name in names)}
         for fields in states:
             for field in [field for field in fields if field not in taken]:
-                if field in features_of(fields) and type(fields[field]) is not dict and len(names) < MAX_AFFINITIES:
+                if (
+                    field in features_of(fields)
+                    and type(fields[field]) is not dict
+                    and len(names) < MAX_AFFINITIES
+                ):
                     names.append(affinity_name(field, fields[field]))
                     taken.add(field)

@@ -10,7 +10,7 @@ from ingest import rebuild
 from ingest.actions import ActionJoin
 from ingest.enrich import Enricher
 from ingest.impression_index import LINK_COLUMNS, ImpressionIndex, Window
-from ingest.impressions import ImpressionJoin, is_excluded
+from ingest.impressions import ImpressionJoin
 from ingest.label import Labeller
 from ingest.segments import BATCH_WEIGHT, SegmentQueue
 from ingest.tape_writer import TapeWriter
@@ -19,6 +19,7 @@ from warmrank_core.clock import DAY_US, to_us
 from warmrank_core.columns import to_keys, to_numpy
 from warmrank_core.events.table import Kind
 from warmrank_core.examples.manifest import TAPES, Manifest, Order, manifests, orders
+from warmrank_core.examples.unused import is_excluded
 from warmrank_core.settings import Settings
 from warmrank_core.storage.parts import PartReader
 from warmrank_core.storage.seams import Store
@@ -50,7 +51,9 @@ class Joiner:
         self._impressions = ImpressionIndex(self._tapes, window)
         self._actions = ActionJoin(self._tapes, self._impressions, window)
         self._enricher = Enricher(self._tapes, self._settings)
-        self._labeller = Labeller(self._tapes, self._impressions, self._actions, window, join.positive_actions)
+        self._labeller = Labeller(
+            self._tapes, self._impressions, self._actions, window, join.positive_actions
+        )
 
     def step(self, now_us: int, read_until_us: int) -> bool:
         """Everything that reached the log before `read_until_us` has been landed. True if more may be ready."""
@@ -65,7 +68,14 @@ class Joiner:
         backlog = batch.complete_until_us < until_us
         rebuilt = self.manifest.rebuilding and not backlog
         self.manifest.rebuilding &= backlog
-        if self._expire(now_us) or adopted or len(batch.events) or labelled or rebuilt or self._sweep_due(now_us):
+        if (
+            self._expire(now_us)
+            or adopted
+            or len(batch.events)
+            or labelled
+            or rebuilt
+            or self._sweep_due(now_us)
+        ):
             self._commit(now_us)
         return backlog or labelled
 
@@ -87,10 +97,12 @@ class Joiner:
             theirs = among(to_keys(events["user_id"]), forgotten)
             ledger.excluded += int(theirs.sum())
             events = events.filter(~theirs)
-        excluded = is_excluded(events, self._tapes)
+        excluded = is_excluded(events, self.manifest)
         ledger.excluded += int(excluded.sum())
-        ledger.refused += int((to_numpy(events["kind"]) == Kind.REFUSED).sum())
         start, actions_before = self._tapes.append("events", events), self._tapes["actions"].end
+        refused = start + np.flatnonzero(to_numpy(events["kind"]) == Kind.REFUSED)
+        self._tapes.append("refused", pa.table({"event": refused}))
+        ledger.refused += len(refused)
 
         shown = self._requests.join(events, start, ~excluded)
         voided = self._impressions.void(shown.replaced)
@@ -114,7 +126,10 @@ class Joiner:
         manifest = rebuild.next_generation(self.manifest, new_orders)
         timelines = {}
         if self._tapes["events"].start:
-            timelines = {Kind.ITEM: self._enricher.items.timelines(), Kind.USER: self._enricher.users.timelines()}
+            timelines = {
+                Kind.ITEM: self._enricher.items.timelines(),
+                Kind.USER: self._enricher.users.timelines(),
+            }
         queue = SegmentQueue(self._parts, manifest, self._settings.join, self._batch_weight)
         rebuild.requeue(self._tapes, self._queue, manifest, queue, timelines, now_us)
         earlier_users = self._enricher.users.keys()
@@ -133,7 +148,9 @@ class Joiner:
         return True
 
     def _sweep_due(self, now_us: int) -> bool:
-        return bool(self._unused_since_us) and now_us - self._swept_us >= to_us(self._settings.retention.grace_s)
+        return bool(self._unused_since_us) and now_us - self._swept_us >= to_us(
+            self._settings.retention.grace_s
+        )
 
     def _commit(self, now_us: int, erase: bool = False) -> None:
         files, manifest = self._parts.files, self.manifest
@@ -142,7 +159,9 @@ class Joiner:
         manifest.ledger.pending = sum(segment.rows - segment.done for segment in manifest.segments)
         grace_us = 0 if erase else to_us(self._settings.retention.grace_s)
         # 1. List before committing: whoever wrote a listed file, and has not committed it by then, never can.
-        listed = [file.name for file in files.list(TAPES)] if now_us - self._swept_us >= grace_us // 4 else None
+        listed = (
+            [file.name for file in files.list(TAPES)] if now_us - self._swept_us >= grace_us // 4 else None
+        )
         # 2. Commit.
         if not self._journal.append(self._number + 1, manifest):
             raise OvertakenError

@@ -40,7 +40,7 @@ EVENTS = pa.schema(
         "version": pa.int32(),
         "arm": pa.string(),
         "items": pa.list_(pa.string()),
-        # Each of these is null or as long as `items`. Without `position`, order is position.
+        # Each of these is null or as long as `items`. Without `position`, order is position; 0 is unknown.
         "position": pa.list_(pa.int32()),
         "own_fields": pa.list_(pa.string()),
         "baseline_score": pa.list_(pa.float64()),
@@ -103,12 +103,14 @@ def _items(event: Event) -> tuple[Any, ...]:
     if not entries:
         baseline = None if event.baseline_score is None else [event.baseline_score]
         return [event.item_id], [event.position or 0], None, baseline, None
-    if event.position is None and set(map(type, entries)) == _ONLY_TEXT:
+    if event.position is None and len(entries) > 1 and set(map(type, entries)) == _ONLY_TEXT:
         return entries, *_NO_DETAILS
     items = [entry if isinstance(entry, Item) else Item(entry) for entry in entries]
+    # Logs with a line for each item say nothing of its place by listing it first.
+    first_place = event.position or (1 if len(items) > 1 else 0)
     return (
         [str(item.item_id) for item in items],
-        [item.position or place for place, item in enumerate(items, event.position or 1)],
+        [item.position or place for place, item in enumerate(items, first_place)],
         [_encode(item.features) if item.features else None for item in items],
         [item.baseline_score for item in items],
         [item.explored or None for item in items],
@@ -117,4 +119,17 @@ def _items(event: Event) -> tuple[Any, ...]:
 
 def _refused(reason: str, value: bytes, arrived_us: int) -> tuple[Any, ...]:
     sample = value[:_REFUSED_SAMPLE_BYTES].decode(errors="replace")
-    return Kind.REFUSED, arrived_us, arrived_us, None, None, None, reason, sample, None, None, None, *_NO_ITEMS
+    return (
+        Kind.REFUSED,
+        arrived_us,
+        arrived_us,
+        None,
+        None,
+        None,
+        reason,
+        sample,
+        None,
+        None,
+        None,
+        *_NO_ITEMS,
+    )

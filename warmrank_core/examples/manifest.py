@@ -12,10 +12,19 @@ INBOX = "inbox"
 TAPES = "tapes"
 
 # These only grow, and expire together by arrival.
-HISTORY_TAPES = ("events", "duplicates", "impressions", "voided", "shown_items", "actions", "labels")
+HISTORY_TAPES = (
+    "events",
+    "duplicates",
+    "refused",
+    "impressions",
+    "voided",
+    "shown_items",
+    "actions",
+    "labels",
+)
 # In these the last row of a key holds, and a snapshot now and then replaces all before it.
 PROFILE_TAPES = ("items", "item_counts", "users")
-_ALL_TAPES = (*HISTORY_TAPES, *PROFILE_TAPES, "tallies")
+_ALL_TAPES = (*HISTORY_TAPES, *PROFILE_TAPES, "tallies", "forgotten")
 
 
 class Part(Struct, array_like=True):

@@ -61,6 +61,8 @@ ACTION_SEPARATOR = "\x1f"
 SCHEMAS = {
     "events": EVENTS,
     "duplicates": pa.schema({"event": _ROW}),
+    "refused": pa.schema({"event": _ROW}),
+    "forgotten": pa.schema({"request": _KEY}),
     "impressions": IMPRESSIONS,
     "voided": pa.schema({"impression": _ROW}),
     "shown_items": pa.schema({"item_id": pa.string(), "fields": pa.string(), "bag": pa.binary()}),
@@ -72,6 +74,7 @@ SCHEMAS = {
             "digest": _KEY,
             "bag": pa.binary(),
             "available": pa.bool_(),
+            "fields": pa.string(),  # JSON of the current features
             "timeline": pa.binary(),
         }
     ),
