@@ -65,8 +65,13 @@ def last_of_each(keys: Array) -> Array:
 
 def factorise(keys: Array) -> tuple[Array, Array]:
     """The distinct keys in order of first appearance, and where each key stands among them."""
+    return factorise_with_firsts(keys)[:2]
+
+
+def factorise_with_firsts(keys: Array) -> tuple[Array, Array, Array]:
+    """As `factorise`, and where each distinct key first appears."""
     firsts, codes = _factorise(_as_words(keys))
-    return keys[firsts], codes
+    return keys[firsts], codes, firsts
 
 
 def position_in(keys: Array, within: Array) -> Array:
@@ -101,6 +106,13 @@ def with_room(array: Array, rows: int, fill: Any = 0) -> Array:
     return grown
 
 
+def frozen(array: Array) -> Array:
+    """A read-only view, as memory-mapped arrays are: a loop that gets only such views is compiled once."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 def _as_words(keys: Array) -> Array:
     # One type for every caller means that each loop below is compiled once.
     return np.require(keys, np.uint64 if keys.dtype.kind == "u" else np.int64, "CW").view(np.uint64)
@@ -122,7 +134,12 @@ def _slot(table: Array, keys: Array, key: int) -> int:
 
 @kernel
 def _factorise(keys: Array) -> tuple[Array, Array]:
-    table, firsts, codes, count = _hash_table(len(keys)), np.empty(len(keys), np.int64), np.empty(len(keys), np.int64), 0
+    table, firsts, codes, count = (
+        _hash_table(len(keys)),
+        np.empty(len(keys), np.int64),
+        np.empty(len(keys), np.int64),
+        0,
+    )
     for position, key in enumerate(keys):
         slot = _slot(table, keys, key)
         if table[slot] < 0:

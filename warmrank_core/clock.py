@@ -23,3 +23,10 @@ def to_us(seconds: float) -> int:
 
 def iso(time_us: int) -> str:
     return f"{EPOCH + timedelta(microseconds=time_us):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def duration(length_us: int) -> str:
+    for unit, unit_us in (("days", DAY_US), ("h", HOUR_US), ("min", 60 * SECOND_US)):
+        if length_us >= 2 * unit_us:
+            return f"{length_us / unit_us:.0f} {unit}"
+    return f"{length_us / SECOND_US:.0f} s"

@@ -7,3 +7,19 @@ class WarmrankError(Exception):
 
 class UnavailableError(WarmrankError):
     """Kafka, Redis, the disk or the server cannot do its job just now; the same call may work later."""
+
+
+class NotFoundError(WarmrankError):
+    """There is no such version, or the like."""
+
+
+class NotRunningError(WarmrankError):
+    """The role that would do the work is not running."""
+
+
+# How each kind travels between the server and its clients. Any other is 400.
+HTTP_STATUSES: dict[type[WarmrankError], int] = {
+    NotFoundError: 404,
+    NotRunningError: 409,
+    UnavailableError: 503,
+}

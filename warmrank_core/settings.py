@@ -107,7 +107,7 @@ class ModelSettings(Section):
     wide_l2: NonNegative = 1.0
     embedding_learning_rate: Positive = 0.05
     layer_learning_rate: Positive = 0.01
-    memory_examples: Count = 500_000
+    memory_runs: Count = 8
     batch_size: Count | None = None
     seed: int = 0
 
@@ -138,7 +138,7 @@ class ServingSettings(Section):
     port: Annotated[int, Meta(ge=0, le=65535)] = 8080
     workers: Count = 1
     threads: Count = 1
-    cache_mb: Count = 512
+    cache_mb: Count = 1024
     int8: bool = True
     token: str | None = None
     admin_token: str | None = None
@@ -154,6 +154,7 @@ class RetrievalSettings(Section):
 class MonitoringSettings(Section):
     webhook_url: str | None = None
     log_format: Literal["text", "json"] = "text"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
     metrics_port: Annotated[int, Meta(ge=1, le=65535)] | None = None
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,11 +14,13 @@ from warmrank_core.examples.manifest import Manifest, manifests
 from warmrank_core.examples.schemas import ACTION_SEPARATOR, IMPRESSIONS, LABELS
 from warmrank_core.examples.tapes import Tapes
 from warmrank_core.features import bags
-from warmrank_core.features.situation import Situation, query_bags
+from warmrank_core.features.bags import Document
+from warmrank_core.features.situation import Situation, as_document, query_bags
 from warmrank_core.keys import NO_KEY
 from warmrank_core.storage.parts import PartReader
 from warmrank_core.storage.seams import Files
 
+_SOURCES = ("query", "user", "item", "shown")
 _CACHE_BYTES = 64 << 20
 _OUTLINE_COLUMNS = [name for name in LABELS.names if name != "actions"]
 
@@ -32,7 +35,9 @@ def outline(tapes: Tapes, spans: Sequence[tuple[int, int]]) -> pa.Table:
 
     `position` is added, and `revision` is true only where the first label lies outside the spans.
     """
-    tables = [LABELS.empty_table().select(_OUTLINE_COLUMNS).append_column("position", pa.array([], pa.int64()))]
+    tables = [
+        LABELS.empty_table().select(_OUTLINE_COLUMNS).append_column("position", pa.array([], pa.int64()))
+    ]
     for start, end in spans:
         for first, table in tapes.scan("labels", _OUTLINE_COLUMNS, start, end):
             tables.append(table.append_column("position", pa.array(first + np.arange(len(table)))))
@@ -40,7 +45,9 @@ def outline(tapes: Tapes, spans: Sequence[tuple[int, int]]) -> pa.Table:
     rows = to_numpy(labels["impression"])
     of_first = to_numpy(labels["revision"])[position_in(rows, rows)]
     labels = labels.set_column(_OUTLINE_COLUMNS.index("revision"), "revision", pa.array(of_first))
-    return labels.filter(last_of_each(rows) & (rows >= tapes["impressions"].start) & (to_numpy(labels["examples"]) > 0))
+    return labels.filter(
+        last_of_each(rows) & (rows >= tapes["impressions"].start) & (to_numpy(labels["examples"]) > 0)
+    )
 
 
 class Examples:
@@ -58,10 +65,13 @@ class Examples:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def each(self, column: str) -> pa.Array:
-        """A column of the impressions, with a value for each example."""
+    def each(self, column: str, rows: Array | None = None) -> pa.Array:
+        """A column of the impressions, with a value for each example or for each of `rows`."""
         values = whole(self.impressions[column])
-        return flatten_like(values, self.offsets) if pa.types.is_list(values.type) else values.take(self.owners)
+        if not pa.types.is_list(values.type):
+            return values.take(self.owners if rows is None else self.owners[rows])
+        flat = flatten_like(values, self.offsets)
+        return flat if rows is None else flat.take(rows)
 
     @property
     def requests(self) -> Array:
@@ -76,7 +86,9 @@ class Examples:
     @cached_property
     def items(self) -> tuple[pa.Table, Array, Array]:
         """The distinct states of items, and which one each example and each history entry has."""
-        rows, codes = factorise(np.concatenate([flatten(self.impressions[c]) for c in ("shown_item", "history")]))
+        rows, codes = factorise(
+            np.concatenate([flatten(self.impressions[c]) for c in ("shown_item", "history")])
+        )
         return self._tapes.take("shown_items", rows), codes[: len(self)], codes[len(self) :]
 
     @cached_property
@@ -97,29 +109,43 @@ class Examples:
             {f.name: to_numpy(self.each(f.name)) for f in numbers if pa.types.is_list(f.type)},
         )
 
-    def to_table(self) -> pa.Table:
-        """A row for each example, as `warmrank examples` writes it."""
+    def documents(self, rows: Array) -> list[Document]:
+        """The fields of some examples in plain text."""
+        return [
+            as_document(
+                {source: msgspec.json.decode(row[f"{source}_features"] or "{}") for source in _SOURCES},
+                row["user_id"],
+                row["item_id"],
+                row["history"],
+                row["timestamp"],
+            )
+            for row in self.to_table(rows).to_pylist()
+        ]
+
+    def to_table(self, rows: Array | None = None) -> pa.Table:
+        """A row for each example, or for each of `rows`, as `warmrank examples` writes it."""
+        rows = np.arange(len(self)) if rows is None else rows
         items, of_example, of_history = self.items
         ids = whole(items["item_id"])
         history = to_lists(ids.take(of_history), list_offsets(self.impressions["history"]))
-        positions = self.each("position")
+        positions = self.each("position", rows)
         columns = {
-            "request_id": self.each("request_id"),
-            "item_id": ids.take(of_example),
-            "label": self.labels.astype(np.int8),
-            "actions": pc.split_pattern(self.actions, ACTION_SEPARATOR),
-            "user_id": self.each("user_id"),
-            "timestamp": self.each("time_us").cast(pa.timestamp("us", "UTC")),
+            "request_id": self.each("request_id", rows),
+            "item_id": ids.take(of_example[rows]),
+            "label": self.labels[rows].astype(np.int8),
+            "actions": pc.split_pattern(self.actions.take(rows), ACTION_SEPARATOR),
+            "user_id": self.each("user_id", rows),
+            "timestamp": self.each("time_us", rows).cast(pa.timestamp("us", "UTC")),
             "position": pc.if_else(pc.equal(positions, 0), None, positions),
-            **{name: self.each(name) for name in ("version", "arm", "explored", "baseline_score")},
-            "query_features": self.each("query"),
-            "user_features": self.each("user_fields"),
-            "item_features": whole(items["fields"]).take(of_example),
-            "shown_features": self.each("own_fields"),
-            "history": history.take(self.owners),
+            **{name: self.each(name, rows) for name in ("version", "arm", "explored", "baseline_score")},
+            "query_features": self.each("query", rows),
+            "user_features": self.each("user_fields", rows),
+            "item_features": whole(items["fields"]).take(of_example[rows]),
+            "shown_features": self.each("own_fields", rows),
+            "history": history.take(self.owners[rows]),
         }
         numbers = [name for name in self.impressions.column_names if name not in IMPRESSIONS.names]
-        return pa.table(columns | {name: self.each(name) for name in numbers})
+        return pa.table(columns | {name: self.each(name, rows) for name in numbers})
 
 
 def in_chunks(tapes: Tapes, labels: pa.Table, examples_each: int) -> Iterator[Examples]:

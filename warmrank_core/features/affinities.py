@@ -79,7 +79,9 @@ def _affinities(
                 column = _column(fields, entry)
                 if column >= 0 and not is_gap[column]:
                     share = counts[_slot(keys, entry, False)] / len(past)
-                    result[column, row] = share if np.isnan(result[column, row]) else result[column, row] + share
+                    result[column, row] = (
+                        share if np.isnan(result[column, row]) else result[column, row] + share
+                    )
                 elif column >= 0:
                     result[column, row] = entry["number"] - sums[column] / numbers[column]
     return result

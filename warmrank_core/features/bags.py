@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
-from warmrank_core.arrays import Array, kernel, offsets_of, ranges
+from warmrank_core.arrays import Array, kernel, offsets_of, owners_of, ranges
 from warmrank_core.columns import to_numpy, whole
 from warmrank_core.keys import key_of
 
@@ -95,6 +95,19 @@ def scalars(document: Document, prefix: str) -> Iterator[tuple[str, Any, bool]]:
             yield from scalars(value, f"{prefix}{name}.")
         elif value is not None:
             yield prefix + name, value, False
+
+
+def one_entry_each(bags: Bags, name: str) -> Array:
+    """For each row, one of its entries for a field; where it has none, value 0 and number NaN."""
+    own = (bags.entries["field"] == field_key(name)) & (bags.entries["number"] != WORD)
+    chosen = np.zeros(len(bags.offsets) - 1, ENTRY)
+    chosen["number"] = np.nan
+    chosen[owners_of(bags.offsets)[own]] = bags.entries[own]
+    return chosen
+
+
+def as_text(value: str | float) -> str:
+    return value if isinstance(value, str) else number_text(value)
 
 
 def number_text(number: float) -> str:

@@ -23,7 +23,9 @@ def faded(counts: Array, counted_us: Array, at_us: Array | int, rates: Array) ->
 
 
 @kernel
-def add(counts: Array, counted_us: Array, row: int, time_us: int, kind: int, weight: float, rates: Array) -> None:
+def add(
+    counts: Array, counted_us: Array, row: int, time_us: int, kind: int, weight: float, rates: Array
+) -> None:
     """Count `weight` impressions (kind 0) or actions (kind 1). Events may come in any order."""
     ahead_us = time_us - counted_us[row]
     for pace in (0, 2):

@@ -3,6 +3,8 @@
 Stored examples and rank calls both become a `Situation` through the functions here.
 """
 
+from collections.abc import Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +12,8 @@ import numpy as np
 from warmrank_core.arrays import Array
 from warmrank_core.clock import DAY_US, HOUR_US, SECOND_US
 from warmrank_core.features import bags
-from warmrank_core.features.bags import Bags
+from warmrank_core.features.affinities import ITEM_ID
+from warmrank_core.features.bags import Bags, Document
 from warmrank_core.features.counters import COUNTS
 from warmrank_core.keys import NO_KEY, keys_of
 
@@ -51,6 +54,22 @@ def query_bags(fields: Bags, user_keys: Array, history: tuple[Array, Array], tim
         .beside(bags.from_keys(HISTORY, *history))
         .beside(bags.from_keys(HOUR, _SMALL_NUMBER_KEYS[times_us // HOUR_US % 24]))
         .beside(bags.from_keys(WEEKDAY, _SMALL_NUMBER_KEYS[(times_us // DAY_US + _EPOCH_WEEKDAY) % 7]))
+    )
+
+
+def as_document(
+    fields: Document, user_id: str | None, item_id: str, history: list[str] | None, time: datetime
+) -> Document:
+    """One example in plain text, nested so that paths are feature names. `fields` has one entry per prefix."""
+    clock = {HOUR: str(time.hour), WEEKDAY: str(time.weekday())}
+    return {**fields, USER_ID: user_id, ITEM_ID: item_id, HISTORY: history, **clock}
+
+
+def flat_situation(rows: Sequence[Document]) -> Situation:
+    """Each row of a flat table is a request of its own, with all its columns on the pair's side."""
+    offsets, first = np.arange(len(rows) + 1), np.zeros(len(rows), np.int64)
+    return Situation(
+        bags.empty(len(rows)), {}, bags.empty(1), offsets, first, bags.from_documents(rows, ""), {}
     )
 
 

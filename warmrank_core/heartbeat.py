@@ -1,0 +1,69 @@
+"""How a role says that it is alive and what it is doing, and holds its lease."""
+
+import os
+import socket
+import threading
+from contextlib import suppress
+from typing import Literal, Self
+
+import msgspec
+
+from warmrank_core.errors import UnavailableError
+from warmrank_core.storage.seams import Store
+
+RoleName = Literal["ingest", "trainer", "serving"]
+_GROUP = "roles"
+_EVERY_S, _LAPSES_S = 0.5, 8.0
+
+
+class RoleReport(msgspec.Struct, omit_defaults=True):
+    role: RoleName
+    host: str = msgspec.field(default_factory=socket.gethostname)
+    pid: int = msgspec.field(default_factory=os.getpid)
+    # What is failing just now, by the part that fails.
+    errors: dict[str, str] = {}
+    # Ingest
+    read_until_us: int | None = None
+    lag: int | None = None
+    # Trainer
+    activity: str | None = None
+    # Serving
+    loaded_versions: list[int] = []
+    unsent_features: list[str] = []
+
+
+def reports(store: Store) -> list[RoleReport]:
+    found = [msgspec.json.decode(value, type=RoleReport) for value in store.members(_GROUP).values()]
+    return sorted(found, key=lambda report: (report.role, report.host, report.pid))
+
+
+class Heartbeat:
+    """A lease only saves work, since commits are safe without it. So while the store is down, nothing changes."""
+
+    def __init__(self, store: Store, role: RoleName, lease: str | None = None) -> None:
+        self.report = RoleReport(role)
+        self.holds_lease = False
+        self._store, self._lease = store, lease
+        self._name = f"{role}@{self.report.host}:{self.report.pid}"
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._beat_on, name="heartbeat", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._beat(_LAPSES_S)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopping.set()
+        self._thread.join()
+        self._beat(0)
+
+    def _beat_on(self) -> None:
+        while not self._stopping.wait(_EVERY_S):
+            self._beat(_LAPSES_S)
+
+    def _beat(self, lapses_s: float) -> None:
+        with suppress(UnavailableError):
+            self._store.announce(_GROUP, self._name, msgspec.json.encode(self.report), lapses_s)
+            if self._lease:
+                self.holds_lease = self._store.lease(self._lease, self._name, lapses_s)
