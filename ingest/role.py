@@ -1,0 +1,83 @@
+"""The ingest role. Every replica lands events; the one that holds the lease also joins them."""
+
+import logging
+import threading
+from contextlib import closing, suppress
+
+from ingest.joiner import Joiner, OvertakenError
+from ingest.land import Lander
+from warmrank_core.clock import BEGINNING_US, now_us
+from warmrank_core.errors import UnavailableError
+from warmrank_core.examples.manifest import manifests
+from warmrank_core.heartbeat import Heartbeat, reports
+from warmrank_core.role_log import reporting_failure
+from warmrank_core.settings import Settings
+from warmrank_core.storage.backends import open_files, open_log, open_store
+from warmrank_core.storage.parts import PartReader
+
+CACHE_BYTES = 192 << 20
+_JOIN_EVERY_S, _RETRY_S = 0.5, 1.0
+logger = logging.getLogger(__name__)
+
+
+class IngestRole:
+    def __init__(self, settings: Settings, stop: threading.Event) -> None:
+        self._settings, self._stop = settings, stop
+        self._parts = PartReader(open_files(settings), CACHE_BYTES)
+        self._log, self._store = open_log(settings), open_store(settings)
+        self._heartbeat = Heartbeat(self._store, "ingest", lease="joiner")
+        self._joiner: Joiner | None = None
+        # Wrong settings and unreadable data stop the role here, and not over and over in its threads.
+        manifests(self._parts.files).head()
+        with closing(self._log.reader()) as reader:
+            Lander(reader, self._parts, settings.kafka)
+
+    def run(self) -> None:
+        with self._heartbeat, closing(self._log):
+            logger.info("landing and joining events")
+            lander = threading.Thread(target=self._land_on, name="lander", daemon=True)
+            lander.start()
+            while not self._stop.is_set():
+                busy = False
+                with reporting_failure(self._heartbeat.report, "joining"):
+                    busy = self._join()
+                self._stop.wait(0 if busy else _JOIN_EVERY_S)
+            lander.join(timeout=5)
+
+    def _land_on(self) -> None:
+        report = self._heartbeat.report
+        while not self._stop.is_set():
+            # A new reader starts from the last commit, so what a failed step had polled is delivered again.
+            with closing(self._log.reader()) as reader:
+                lander, working = Lander(reader, self._parts, self._settings.kafka), True
+                while working and not self._stop.is_set():
+                    working = False
+                    with reporting_failure(report, "landing"):
+                        poll = lander.step()
+                        report.read_until_us, report.lag, working = poll.read_until_us, poll.lag, True
+                        for gap in poll.gaps:
+                            logger.error("events were lost: %s", gap)
+            self._stop.wait(_RETRY_S)
+
+    def _join(self) -> bool:
+        joiner, self._joiner = self._joiner, None
+        if not self._heartbeat.holds_lease:
+            return False
+        joiner = joiner or Joiner(self._parts, self._settings)
+        try:
+            busy = joiner.step(now_us(), self._read_until_us())
+        except OvertakenError:
+            return False
+        self._joiner = joiner
+        with reporting_failure(self._heartbeat.report, "publishing profiles"):
+            joiner.publish(self._store)
+        return busy
+
+    def _read_until_us(self) -> int:
+        """Every lander has landed all that reached its partitions before then."""
+        landers = [self._heartbeat.report]
+        with suppress(UnavailableError):
+            landers += [report for report in reports(self._store) if report.role == "ingest"]
+        return min(
+            BEGINNING_US if lander.read_until_us is None else lander.read_until_us for lander in landers
+        )

@@ -1,0 +1,191 @@
+"""Teaching a model one lesson: adapt it to the features, make room in its tables, step through, tidy up."""
+
+import math
+from collections import Counter, defaultdict
+
+import numpy as np
+from msgspec.structs import replace
+
+from trainer.batches import Batcher
+from trainer.discover import Discovery
+from trainer.layers import INITIAL_ACCUMULATOR, carry_layers
+from trainer.lesson import Lesson
+from trainer.model import Model
+from trainer.network import Network
+from trainer.positions import estimate_position_weights
+from trainer.pretrained import Pretrained, apply_pretrained, freeze, read_pretrained
+from trainer.propose import propose_crosses
+from trainer.rules import name_strongest_terms
+from trainer.vocabulary import (
+    INITIAL_EMBEDDING_ACCUMULATOR,
+    INITIAL_WIDE_ACCUMULATOR,
+    RowChanges,
+    read_blocks,
+    shape_embeddings,
+    update_embeddings,
+    update_wide,
+)
+from warmrank_core.arrays import Array
+from warmrank_core.features.bags import field_key
+from warmrank_core.features.inputs import InputMaker
+from warmrank_core.features.spec import Feature, Spec
+from warmrank_core.model.artefact import LAST_POSITION, Header
+from warmrank_core.model.scorer import probability
+from warmrank_core.settings import Settings
+
+_MIN_BATCH, _MAX_BATCH, _STEPS_WANTED = 64, 1024, 400
+_SEARCH_AT_LEAST_EVERY = 5_000_000
+
+
+class Course:
+    """A model's preparation for one lesson, and its passes over it. The model changes in place."""
+
+    def __init__(
+        self, model: Model, lesson: Lesson, settings: Settings, changes: RowChanges | None = None
+    ) -> None:
+        """Until the first step the model scores as it did, provided that its features are unchanged."""
+        self._model, self._lesson, self._settings = model, lesson, settings
+        self._random = np.random.default_rng([settings.model.seed % 2**32, model.memory.examples])
+        self.changes: RowChanges = defaultdict(Counter) if changes is None else changes
+        is_new = not model.dense
+        pretrained = read_pretrained(settings.features)
+        self._adapt(pretrained)
+        if is_new:
+            self._start_from_base_rates()
+        shape_embeddings(model, self._random)
+        apply_pretrained(model, pretrained)
+
+        self._inputs = InputMaker(model.spec).make(lesson.situation)
+        self._blocks = read_blocks(model.spec, self._inputs)
+        embedding_rows = update_embeddings(model, self._blocks, settings, self.changes)
+        wide_rows = update_wide(model, self._blocks, settings, self.changes)
+        self._batcher = Batcher(model.spec, lesson, self._inputs, self._blocks, embedding_rows, wide_rows)
+        self._fade_accumulators()
+        freeze(model, settings.features)
+        self._network = Network(model, settings.model)
+        self._last_pass = np.zeros(0, np.int64), np.zeros(0, np.float32)
+
+    def study(self, examples: Array | None = None) -> None:
+        """One pass over these examples in this order; by default over all, in time order."""
+        lesson, share = self._lesson, self._settings.model.negative_share
+        examples = np.arange(len(lesson.labels)) if examples is None else examples
+        weights = lesson.weights
+        if share < 1 and self._model.memory.loss == "logistic":
+            # Each kept negative stands for those dropped, so that scores stay calibrated.
+            examples = examples[(lesson.labels[examples] > 0) | (self._random.random(len(examples)) < share)]
+            weights = np.where(lesson.labels > 0, weights, weights / np.float32(share))
+        size = self._settings.model.batch_size or int(
+            np.clip(len(examples) // _STEPS_WANTED, _MIN_BATCH, _MAX_BATCH)
+        )
+        if len(examples):
+            logits = [
+                self._network.learn(batch) for _, batch in self._batcher.batches(examples, weights, size)
+            ]
+            self._last_pass = examples, np.concatenate(logits)
+
+    def logits(self, examples: Array) -> Array:
+        """The network's own logits, position included."""
+        batches = self._batcher.batches(examples, self._lesson.weights, _MAX_BATCH)
+        return np.concatenate([self._network.logits(batch) for _, batch in batches])
+
+    def finish(self) -> None:
+        model, lesson = self._model, self._lesson
+        self._network.store()
+        usual = model.dense["position"][np.minimum(lesson.positions, LAST_POSITION)].mean()
+        model.header = replace(model.header, usual_position_weight=float(usual))
+        model.memory.examples += len(lesson.labels)
+        name_strongest_terms(model, lesson, self._inputs, self._blocks)
+        self._search_for_crosses()
+
+    def _adapt(self, pretrained: dict[str, Pretrained]) -> None:
+        model, lesson, settings = self._model, self._lesson, self._settings
+        usual_rate = model.spec.usual_rate if model.dense else float(np.clip(lesson.labels.mean(), 1e-4, 1))
+        first_us, last_us = lesson.span_us or (0, 0)
+        model.memory.first_us = min(
+            first_us, first_us if model.memory.first_us is None else model.memory.first_us
+        )
+        self._discovery = Discovery(lesson, settings.features, usual_rate)
+        known = tuple(map(self._discovery.refitted, model.spec.features))
+        found = self._discovery.features(known, model.memory.kept_out, last_us - model.memory.first_us)
+        features = tuple(replace(f, embedding_dim=self._embedding_dim(f, pretrained)) for f in found)
+
+        names = {feature.name for feature in features}
+        proposed = model.memory.proposed_crosses[: settings.features.max_proposed_crosses]
+        crosses = {
+            frozenset(c): c for c in (*proposed, *settings.features.crosses) if c and names.issuperset(c)
+        }
+        spec = Spec(features, () if settings.model.kind == "deep" else tuple(crosses.values()), usual_rate)
+        hidden = () if settings.model.kind == "wide" else settings.model.hidden
+        with_factors = settings.model.factorisation_machine and bool(hidden)
+        header = Header(spec, hidden, with_factors, model.header.usual_position_weight)
+        carry_layers(model, header, self._random)
+        model.header = header
+
+    def _embedding_dim(self, feature: Feature, pretrained: dict[str, Pretrained]) -> int:
+        settings, declared = self._settings.model, self._settings.features.declare.get(feature.name)
+        if feature.kind == "number" or settings.kind == "wide":
+            return 0
+        if feature.name in pretrained:
+            return int(pretrained[feature.name].embeddings.shape[1])
+        if declared and declared.embedding_dim:
+            return declared.embedding_dim
+        if settings.embedding_rule is None:
+            return settings.embedding_dim
+        rows = int((self._model.embedding.columns["owner"] == field_key(feature.name)).sum())
+        values = feature.hash_buckets or max(rows, self._discovery.distinct_values(feature), 1)
+        return max(feature.embedding_dim if rows else 1, math.ceil(settings.embedding_rule * values**0.25))
+
+    def _start_from_base_rates(self) -> None:
+        model, lesson = self._model, self._lesson
+        if model.memory.loss == "logistic":
+            positives = float(lesson.labels.sum())
+            model.dense["bias"] = np.array(
+                np.log((positives + 1) / (len(lesson.labels) - positives + 1)), np.float32
+            )
+            if lesson.positions.any():
+                items = lesson.situation.item_of_row
+                model.dense["position"] = estimate_position_weights(items, lesson.positions, lesson.labels)
+
+    def _fade_accumulators(self) -> None:
+        """Left to grow, they would shrink every step until learning stalled."""
+        model, settings = self._model, self._settings.model
+        fading = np.float32(1 - 1 / settings.memory_runs)
+        for table, initial in (
+            (model.embedding, INITIAL_EMBEDDING_ACCUMULATOR),
+            (model.wide, INITIAL_WIDE_ACCUMULATOR),
+        ):
+            accumulator = table.columns["accumulator"]
+            accumulator *= fading
+            accumulator += (1 - fading) * np.float32(initial)
+        model.dense_accumulators = {
+            name: array * fading + (1 - fading) * np.float32(INITIAL_ACCUMULATOR)
+            for name, array in model.dense_accumulators.items()
+        }
+        # FTRL recomputes a weight from its slots, so the linear slot is solved for the weight that stands.
+        weights, accumulator, linear = (
+            model.wide.columns[name] for name in ("values", "accumulator", "linear")
+        )
+        curvature = np.sqrt(accumulator) / settings.wide_learning_rate + 2 * settings.wide_l2
+        resting = np.clip(linear, -settings.wide_l1, settings.wide_l1)
+        linear[:] = np.where(
+            weights == 0, resting, -weights * curvature - np.sign(weights) * settings.wide_l1
+        )
+
+    def _search_for_crosses(self) -> None:
+        """Each time the lineage's examples have doubled. What is found is used from the next lesson on."""
+        model, memory = self._model, self._model.memory
+        unsearched = memory.examples - memory.searched_at_examples
+        is_due = memory.searches and unsearched >= min(memory.searched_at_examples, _SEARCH_AT_LEAST_EVERY)
+        if self._settings.model.kind == "deep" or not is_due:
+            return
+        memory.searched_at_examples = memory.examples
+        # The model knew too little during the first part of the pass for its errors to tell.
+        examples, logits = (values[len(values) // 4 :] for values in self._last_pass)
+        predictions = probability(logits) if memory.loss == "logistic" else logits
+        curvatures = predictions * (1 - predictions) if memory.loss == "logistic" else np.ones(len(logits))
+        memory.proposed_crosses = [cross for cross in memory.proposed_crosses if cross in model.spec.crosses]
+        limit = self._settings.features.max_proposed_crosses - len(memory.proposed_crosses)
+        errors = predictions - self._lesson.labels[examples]
+        memory.proposed_crosses += propose_crosses(
+            model.spec, self._inputs, examples, errors, curvatures, limit, self._random
+        )

@@ -1,0 +1,179 @@
+"""Wide & Deep in TensorFlow: P(action) = sigmoid(wide sum + deep output + bias), trained jointly.
+
+The wide weights learn by FTRL with L1, all else by AdaGrad. A step touches only the table rows in its batch.
+"""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from trainer.batches import Batch, Lookup
+from trainer.model import Model
+from warmrank_core.arrays import Array
+from warmrank_core.features.spec import SIDES, Side
+from warmrank_core.settings import ModelSettings
+
+Tensor = Any
+_EPSILON = 1e-7
+_BIAS_LEARNING_RATE = 0.05
+
+
+class Network:
+    """Takes the model's weights on creation, and gives them back in `store`."""
+
+    def __init__(self, model: Model, settings: ModelSettings) -> None:
+        self._model, self._settings = model, settings
+        self._width = model.embedding.columns["values"].shape[1]
+        self._embedding = _variables(model.embedding.columns, "values", "accumulator")
+        self._wide = _variables(model.wide.columns, "values", "accumulator", "linear")
+        self._dense = {name: tf.Variable(array) for name, array in model.dense.items()}
+        self._accumulators = {name: tf.Variable(array) for name, array in model.dense_accumulators.items()}
+        self._compiled: dict[bool, Any] = {}
+
+    def learn(self, batch: Batch) -> Array:
+        """One step. Returns the logits from before it."""
+        return self._call(batch, learn=True)
+
+    def logits(self, batch: Batch) -> Array:
+        return self._call(batch, learn=False)
+
+    def store(self) -> None:
+        for table, variables in ((self._model.embedding, self._embedding), (self._model.wide, self._wide)):
+            table.columns.update({name: _to_numpy(variable) for name, variable in variables.items()})
+        self._model.dense = {name: _to_numpy(variable) for name, variable in self._dense.items()}
+        self._model.dense_accumulators = {
+            name: _to_numpy(variable) for name, variable in self._accumulators.items()
+        }
+
+    def _call(self, batch: Batch, learn: bool) -> Array:
+        arrays = [*batch.embedding, *batch.wide, *batch[2:]]
+        if learn not in self._compiled:
+
+            def step(*tensors: Tensor) -> Tensor:
+                return self._step(Batch(Lookup(*tensors[:3]), Lookup(*tensors[3:6]), *tensors[6:]), learn)
+
+            shapes = [tf.TensorSpec((None, *array.shape[1:]), array.dtype) for array in arrays]
+            self._compiled[learn] = tf.function(step, autograph=False).get_concrete_function(*shapes)
+        logits: Array = self._compiled[learn](*map(tf.constant, arrays)).numpy()
+        return logits
+
+    def _step(self, batch: Batch, learn: bool) -> Tensor:
+        requests, examples = tf.shape(batch.query_numbers)[0], tf.shape(batch.labels)[0]
+        counts = [len(self._dims(side)) for side in SIDES]
+        sizes = tf.stack([requests * counts[0], examples * counts[1], examples * counts[2]])
+        embeddings = tf.gather(self._embedding["values"], batch.embedding.rows)
+        pooled = tf.sparse.segment_mean(embeddings, *batch.embedding[1:], num_segments=tf.reduce_sum(sizes))
+        weights = tf.gather(tf.gather(self._wide["values"], batch.wide.rows), batch.wide.places)
+        sums = tf.math.unsorted_segment_sum(weights, batch.wide.segments, requests + examples)
+        with tf.GradientTape() as tape:
+            tape.watch([pooled, sums])
+            logits = (
+                self._dense["bias"]
+                + tf.gather(tf.identity(self._dense["position"]), batch.positions)
+                + tf.gather(sums[:requests], batch.request_of_example)
+                + sums[requests:]
+                + self._deep(batch, tf.split(pooled, sizes, num=3))
+            )
+        if learn:
+            predictions = tf.sigmoid(logits) if self._model.memory.loss == "logistic" else logits
+            errors = (predictions - batch.labels) * batch.weights
+            of_pooled, of_sums, of_dense = tape.gradient(logits, [pooled, sums, self._dense], errors)
+            self._update_tables(batch, of_pooled, tf.convert_to_tensor(of_sums))
+            self._update_dense(of_dense)
+        return logits
+
+    def _deep(self, batch: Batch, pooled: list[Tensor]) -> Tensor:
+        header, dense = self._model.header, self._dense
+        if not header.hidden:
+            return 0.0
+        shares, factors = [], []
+        for side, embeddings, numbers in zip(SIDES, pooled, batch[2:5], strict=True):
+            dims = self._dims(side)
+            used = np.arange(self._width) < np.array(dims, int)[:, None]
+            inputs = tf.reshape(embeddings, (tf.shape(numbers)[0], used.size))
+            if header.factorisation_machine:
+                masked = tf.reshape(inputs, (tf.shape(numbers)[0], *used.shape)) * used.astype(np.float32)
+                factors.append(
+                    tf.concat([tf.reduce_sum(masked**2, [1, 2])[:, None], tf.reduce_sum(masked, 1)], 1)
+                )
+            if not used.all():
+                inputs = tf.gather(inputs, np.flatnonzero(used), axis=1)
+            shares.append(tf.concat([inputs, numbers], 1))
+        # The query's share of the first layer is computed once for each request.
+        of_queries = tf.nn.bias_add(tf.matmul(shares[0], dense["first.query"]), dense["first.bias"])
+        of_examples = tf.matmul(
+            tf.concat(shares[1:], 1), tf.concat([dense["first.item"], dense["first.pair"]], 0)
+        )
+        hidden = tf.nn.relu(_spread(of_queries, batch.request_of_example) + of_examples)
+        for number in range(1, len(header.hidden)):
+            weighted = tf.matmul(hidden, dense[f"layer{number}.weights"])
+            hidden = tf.nn.relu(tf.nn.bias_add(weighted, dense[f"layer{number}.bias"]))
+        logits = tf.squeeze(tf.matmul(hidden, dense["output"]), 1)
+        if not factors:
+            return logits
+        # The sum of all pairs' dot products is half of (the square of the sum, less the sum of the squares).
+        total = _spread(factors[0], batch.request_of_example) + factors[1] + factors[2]
+        return logits + (tf.reduce_sum(total[:, 1:] ** 2, 1) - total[:, 0]) / 2
+
+    def _update_tables(self, batch: Batch, of_pooled: Tensor | None, of_sums: Tensor) -> None:
+        settings, (rows, places, segments) = self._settings, batch.wide
+        tf.raw_ops.ResourceSparseApplyFtrl(
+            var=self._wide["values"].handle,
+            accum=self._wide["accumulator"].handle,
+            linear=self._wide["linear"].handle,
+            grad=tf.math.unsorted_segment_sum(tf.gather(of_sums, segments), places, tf.size(rows)),
+            indices=rows,
+            lr=settings.wide_learning_rate,
+            l1=settings.wide_l1,
+            l2=settings.wide_l2,
+            lr_power=-0.5,
+        )
+        if of_pooled is not None:
+            rows, places, segments = batch.embedding
+            tf.raw_ops.ResourceSparseApplyAdagradV2(
+                var=self._embedding["values"].handle,
+                accum=self._embedding["accumulator"].handle,
+                lr=settings.embedding_learning_rate,
+                epsilon=_EPSILON,
+                grad=tf.raw_ops.SparseSegmentMeanGrad(
+                    grad=of_pooled, indices=places, segment_ids=segments, output_dim0=tf.size(rows)
+                ),
+                indices=rows,
+            )
+
+    def _update_dense(self, gradients: dict[str, Tensor]) -> None:
+        for name, gradient in gradients.items():
+            tf.raw_ops.ResourceApplyAdagradV2(
+                var=self._dense[name].handle,
+                accum=self._accumulators[name].handle,
+                lr=_BIAS_LEARNING_RATE
+                if name in ("bias", "position")
+                else self._settings.layer_learning_rate,
+                epsilon=_EPSILON,
+                grad=tf.convert_to_tensor(gradient),
+            )
+
+    def _dims(self, side: Side) -> list[int]:
+        return [feature.embedding_dim for feature in self._model.spec.on(side) if feature.embedding_dim]
+
+
+def _spread(of_requests: Tensor, request_of_example: Tensor) -> Tensor:
+    """Each example's row of its request. Unlike a plain gather, its gradient is dense."""
+
+    @tf.custom_gradient  # type: ignore[untyped-decorator]
+    def spread(values: Tensor) -> tuple[Tensor, Any]:
+        return tf.gather(values, request_of_example), lambda upstream: tf.math.segment_sum(
+            upstream, request_of_example
+        )
+
+    return spread(of_requests)
+
+
+def _variables(columns: dict[str, Array], *names: str) -> dict[str, Tensor]:
+    # Taking each array out lets it be freed as soon as TensorFlow has its copy.
+    return {name: tf.Variable(columns.pop(name)) for name in names}
+
+
+def _to_numpy(variable: Tensor) -> Array:
+    return np.asarray(memoryview(variable.read_value()))

@@ -1,0 +1,62 @@
+"""Running `trainer.worker` in a process of its own, which takes its memory and its faults with it."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import suppress
+
+import msgspec
+
+from registry.runs import Outcome, Request
+from warmrank_core.load_settings import as_environment
+from warmrank_core.settings import Settings
+
+# On a shared machine, ranking comes first.
+_NICENESS = 10
+
+
+class WorkerProcess:
+    def __init__(self, settings: Settings) -> None:
+        self._timeout_s = settings.trainer.timeout_s
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the process
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "trainer.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            env={**os.environ, **as_environment(settings)},
+        )
+        with suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, self._process.pid, _NICENESS)
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def run(self, request: Request, stop: threading.Event) -> Outcome:
+        """A process does one run and is then spent."""
+        assert self._process.stdin and self._process.stdout
+        with suppress(BrokenPipeError):
+            os.write(self._process.stdin.fileno(), msgspec.json.encode(request) + b"\n")
+        deadline = time.monotonic() + self._timeout_s
+        while self.is_alive and not stop.wait(0.05):
+            if time.monotonic() > deadline:
+                return Outcome("failed", f"the run was ended after {self._timeout_s:g} s (trainer.timeout_s)")
+        if self.is_alive:
+            return Outcome("failed", "the trainer was stopped")
+        if self._process.returncode == 0 and (lines := self._process.stdout.read().splitlines()):
+            return msgspec.json.decode(lines[-1], type=Outcome)
+        if self._process.returncode < 0:
+            return Outcome("failed", f"the training process was killed by signal {-self._process.returncode}")
+        self._errors.seek(0)
+        trace = (
+            self._errors.read().decode(errors="replace").rpartition("Traceback (most recent call last):")[2]
+        )
+        return Outcome("failed", f"the training process crashed: {trace[-3000:].strip()}")
+
+    def close(self) -> None:
+        with self._process, self._errors:
+            self._process.kill()

@@ -1,0 +1,91 @@
+"""Proposing crosses: pairs of features that explain, on held-out rows, what the model still gets wrong."""
+
+from itertools import combinations
+
+import numpy as np
+
+from warmrank_core.arrays import Array, factorise, owners_of
+from warmrank_core.features.crosses import Crosser
+from warmrank_core.features.inputs import Inputs
+from warmrank_core.features.situation import USER_ID
+from warmrank_core.features.spec import SIDES, Feature, Spec
+
+_MAX_ROWS = 40_000
+_MIN_ROWS = 2000
+# The search costs by keys made, and stops at this many.
+_KEY_BUDGET = 8_000_000
+_MAX_KEYS_A_ROW = 32
+_SHRINKAGE = 10.0
+_MIN_Z = 3.0
+
+
+def propose_crosses(
+    spec: Spec,
+    inputs: Inputs,
+    rows: Array,
+    errors: Array,
+    curvatures: Array,
+    limit: int,
+    random: np.random.Generator,
+) -> list[tuple[str, ...]]:
+    """`errors` and `curvatures` are the loss's derivatives on `rows`, taken before the model learned from them."""
+    rows, errors, curvatures = rows[-_MAX_ROWS:], errors[-_MAX_ROWS:], curvatures[-_MAX_ROWS:]
+    if len(rows) < _MIN_ROWS or limit <= 0:
+        return []
+    picks, features = np.ascontiguousarray(inputs.picks[:, rows]), {side: spec.on(side) for side in SIDES}
+    first_half = picks[0] % 2 == 0
+
+    def steps(cross: tuple[str, ...], errors: Array) -> tuple[Array, int]:
+        """The change in each row's logit that the cross's weights make, when fitted on the other half."""
+        crossed = Crosser([cross], features).cross(inputs[:3], picks)
+        owners = owners_of(crossed.offsets)
+        cells = factorise(crossed.keys)[1] * 2 + first_half[owners]
+        size = cells.max() + 2
+        weights = -np.bincount(cells, errors[owners], size) / (
+            np.bincount(cells, curvatures[owners], size) + _SHRINKAGE
+        )
+        return np.bincount(owners, weights[cells ^ 1]) / np.diff(crossed.offsets), len(owners)
+
+    # What single features can still explain is taken out first, so that no cross gets the credit.
+    keys_a_row = {}
+    for feature in spec.features:
+        step, keys = steps((feature.name,), errors)
+        keys_a_row[feature.name] = keys / len(rows)
+        errors = errors + curvatures * step * _best_scale(step, errors, curvatures)
+
+    found, spent = [], 0
+    for pair in _candidates(spec, keys_a_row, random):
+        if spent > _KEY_BUDGET:
+            break
+        step, keys = steps(pair, errors)
+        spent += keys
+        by_request = np.bincount(picks[0], -errors * step)
+        # The halves vouch for each other, which doubles the variance.
+        z = by_request.sum() / np.sqrt(2 * np.square(by_request).sum() + 1e-12)
+        if z >= _MIN_Z:
+            found.append((z, pair))
+    return [pair for _, pair in sorted(found, reverse=True)[:limit]]
+
+
+def _best_scale(step: Array, errors: Array, curvatures: Array) -> float:
+    return float(np.clip(-(errors * step).sum() / ((curvatures * step**2).sum() + 1e-12), 0, 1))
+
+
+def _candidates(
+    spec: Spec, keys_a_row: dict[str, float], random: np.random.Generator
+) -> list[tuple[str, ...]]:
+    """Pairs of categories across sides come first; within each rank the order changes from search to search."""
+
+    def rank(pair: tuple[Feature, Feature]) -> tuple[int, float]:
+        numbers = sum(feature.kind == "number" for feature in pair)
+        return numbers + (pair[0].side == pair[1].side != "pair") * 3, random.random()
+
+    known = set(map(frozenset, spec.crosses))
+    # A user's id stays out of crosses, so that forgetting a user can find all that was learned of them.
+    features = [feature for feature in spec.features if feature.name != USER_ID]
+    return [
+        (first.name, second.name)
+        for first, second in sorted(combinations(features, 2), key=rank)
+        if frozenset((first.name, second.name)) not in known
+        and keys_a_row[first.name] * keys_a_row[second.name] <= _MAX_KEYS_A_ROW
+    ]

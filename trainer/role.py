@@ -1,0 +1,129 @@
+"""The trainer role: each second, see whether a run is due, and hand it to a fresh process."""
+
+import logging
+import math
+import threading
+import time
+from contextlib import closing, suppress
+
+from apscheduler.schedulers.background import BackgroundScheduler
+
+from registry import runs
+from registry.describe import describe_decision
+from registry.records import MAIN
+from registry.registry import Registry
+from registry.runs import Outcome, Request
+from trainer.plan import Plan, Waiting, plan_run
+from trainer.process import WorkerProcess
+from warmrank_core.clock import now_us, to_us
+from warmrank_core.errors import UnavailableError, WarmrankError
+from warmrank_core.examples.manifest import manifests
+from warmrank_core.examples.reader import open_tapes
+from warmrank_core.heartbeat import Heartbeat
+from warmrank_core.role_log import reporting_failure
+from warmrank_core.settings import Settings
+from warmrank_core.storage.backends import open_files, open_store
+
+_TICK_S = 0.5
+_SWEEP_EVERY_S = 600
+_LEAST_RETRY_S = 2
+logger = logging.getLogger(__name__)
+
+
+class TrainerRole:
+    def __init__(self, settings: Settings, stop: threading.Event) -> None:
+        self._settings, self._stop = settings, stop
+        self._files, self._store = open_files(settings), open_store(settings)
+        self._registry, self._manifests = Registry(self._files), manifests(self._files)
+        self._heartbeat = Heartbeat(self._store, "trainer", lease="trainer")
+        self._announced = self._registry.last()[0]
+        self._spare: WorkerProcess | None = None
+        self._next_run_s: dict[str, float] = {}
+        # For each lineage: what it waits for, and the lengths of the journals when that was found.
+        self._waiting: dict[str, tuple[object, Waiting]] = {}
+
+    def run(self) -> None:
+        scheduler = BackgroundScheduler(
+            timezone="UTC", job_defaults={"coalesce": True, "misfire_grace_time": None}
+        )
+        scheduler.add_job(self._tick, "interval", seconds=_TICK_S)
+        scheduler.add_job(self._announce, "interval", seconds=_TICK_S)
+        scheduler.add_job(self._sweep, "interval", seconds=_SWEEP_EVERY_S)
+        with self._heartbeat:
+            logger.info(
+                "retraining when there are new examples, at most every %g s",
+                self._settings.trainer.interval_s,
+            )
+            scheduler.start()
+            self._stop.wait()
+            scheduler.shutdown()
+            if self._spare:
+                self._spare.close()
+
+    def _tick(self) -> None:
+        report = self._heartbeat.report
+        if not self._heartbeat.holds_lease:
+            report.activity = None
+            return
+        with reporting_failure(report, "scheduling"):
+            self._keep_a_spare()
+            with suppress(UnavailableError):
+                for run, request in runs.unanswered(self._store).items():
+                    runs.answer(self._store, run, self._run(request))
+            for name in (MAIN, *self._settings.trainer.variants):
+                if time.monotonic() >= self._next_run_s.get(name, -math.inf) and self._is_due(name):
+                    self._run(Request(name))
+
+    def _is_due(self, name: str) -> bool:
+        manifest = self._manifests.head()[1]
+        lengths = (
+            self._registry.last()[0],
+            manifest and (manifest.generation, manifest.rebuilding, manifest.tapes["labels"].end),
+        )
+        known_at, waiting = self._waiting.get(name, (None, None))
+        if waiting is None or known_at != lengths:
+            plan = plan_run(open_tapes(self._files), self._registry, self._settings, Request(name))
+            if isinstance(plan, Plan):
+                return True
+            if plan.set_aside and not (waiting and waiting.set_aside) and name == MAIN:
+                logger.warning("setting examples aside: %s", plan.set_aside[-1].reason)
+            self._waiting[name] = lengths, (waiting := plan)
+        if name == MAIN:
+            self._heartbeat.report.activity = f"waiting for {waiting.reason}"
+        return False
+
+    def _run(self, request: Request) -> Outcome:
+        report, interval_s = self._heartbeat.report, self._settings.trainer.interval_s
+        self._next_run_s[request.lineage] = time.monotonic() + interval_s
+        report.activity = "training" if request.lineage == MAIN else f"training the variant {request.lineage}"
+        with closing(self._keep_a_spare()) as worker:
+            self._spare = None
+            outcome = worker.run(request, self._stop)
+        report.activity = f"waiting, as runs start at least {interval_s:g} s apart"
+        with reporting_failure(report, f"training {request.lineage}"):
+            if outcome.outcome == "failed" and not self._stop.is_set():
+                self._next_run_s[request.lineage] = time.monotonic() + max(interval_s, _LEAST_RETRY_S)
+                raise WarmrankError(outcome.reason)
+        return outcome
+
+    def _keep_a_spare(self) -> WorkerProcess:
+        if self._spare is None or not self._spare.is_alive:
+            if self._spare:
+                self._spare.close()
+            self._spare = WorkerProcess(self._settings)
+        return self._spare
+
+    def _announce(self) -> None:
+        with reporting_failure(self._heartbeat.report, "following decisions"):
+            for decision in self._registry.decisions(self._announced):
+                self._announced += 1
+                if self._heartbeat.holds_lease:
+                    logger.info(
+                        "%s",
+                        describe_decision(decision),
+                        extra={"decision": decision.kind, "version": decision.version},
+                    )
+
+    def _sweep(self) -> None:
+        with reporting_failure(self._heartbeat.report, "pruning versions"):
+            self._registry.sweep(now_us() - 2 * to_us(self._settings.trainer.timeout_s))

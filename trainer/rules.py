@@ -1,0 +1,59 @@
+"""The strongest wide terms, named while the examples that hold them are at hand."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from registry.records import Rule
+from trainer.lesson import Lesson
+from trainer.model import Model
+from trainer.vocabulary import Block
+from warmrank_core.arrays import Array, among, position_in
+from warmrank_core.features.bags import field_key
+from warmrank_core.features.inputs import Inputs
+from warmrank_core.features.situation import USER_ID
+from warmrank_core.features.spec import cross_name
+from warmrank_core.model.terms import TermNamer
+
+_NAMED, _LISTED = 30, 10
+
+
+def name_strongest_terms(model: Model, lesson: Lesson, inputs: Inputs, blocks: list[Block]) -> None:
+    strongest = np.concatenate([model.wide.keys[rows] for rows in _strongest(model)])
+    names = {key: name for key, name in model.memory.term_names.items() if key in set(strongest.tolist())}
+    unnamed = np.array([key for key in strongest.tolist() if key not in names], np.uint64)
+    examples = []
+    for block, picks in zip(blocks, (*inputs.picks, inputs.picks[2]), strict=True):
+        examples += position_in(block.first_rows[among(block.seen.keys, unnamed)], picks).tolist()
+    rows, namer = np.unique(np.array(examples, np.int64)), TermNamer(model.spec)
+    for row, document in zip(rows.tolist(), lesson.documents(rows), strict=True):
+        terms = namer.name(inputs, row, document)
+        names |= {key: terms[key] for key in unnamed.tolist() if key in terms}
+    model.memory.term_names = names
+
+
+def strongest_rules(model: Model) -> list[Rule]:
+    """The strongest crosses, then the strongest single values."""
+    keys, weights, names = model.wide.keys, model.wide.columns["values"], model.memory.term_names
+    rules = []
+    for rows in _strongest(model):
+        # A number's coarse and fine buckets can be the same range, and then act as one.
+        summed: defaultdict[str, float] = defaultdict(float)
+        for key, weight in zip(keys[rows].tolist(), weights[rows].tolist(), strict=True):
+            summed[names.get(key, "")] += weight
+        named = [Rule(term, round(weight, 4)) for term, weight in summed.items() if term]
+        rules += sorted(named, key=lambda rule: -abs(rule.weight))[:_LISTED]
+    return rules
+
+
+def _strongest(model: Model) -> list[Array]:
+    """Records are kept for ever, so no term that names a user is among these."""
+    weights, owners = abs(model.wide.columns["values"]), model.wide.columns["owner"]
+    crosses = [cross_name(cross) for cross in model.spec.crosses if USER_ID not in cross]
+    singles = [feature.name for feature in model.spec.features if feature.name != USER_ID]
+    found = []
+    for names in (crosses, singles):
+        rows = np.flatnonzero((weights > 0) & among(owners, np.array(list(map(field_key, names)), np.uint32)))
+        top = rows[np.argpartition(-weights[rows], _NAMED)[:_NAMED]] if len(rows) > _NAMED else rows
+        found.append(top[np.argsort(-weights[top])])
+    return found
