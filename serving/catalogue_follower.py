@@ -1,0 +1,90 @@
+"""Keeping a server's catalogue in step with ingest's, a little at a time between requests."""
+
+import asyncio
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from warmrank_core.arrays import Array, with_room
+from warmrank_core.examples.manifest import Manifest, manifests
+from warmrank_core.examples.tapes import Tapes
+from warmrank_core.features.bags import Document
+from warmrank_core.features.catalogue import ITEM_COLUMNS, Catalogue
+from warmrank_core.storage.parts import PartReader
+from warmrank_core.storage.seams import Files
+
+# Each turn keeps the event loop for well under a millisecond.
+_ROWS_A_TURN = 256
+_SPARE_ITEMS = 200_000
+_CACHE_BYTES = 8 << 20
+
+
+class _Copy:
+    """A catalogue, and how far into one generation's tapes it has got."""
+
+    def __init__(self, generation: int) -> None:
+        self.catalogue, self.generation = Catalogue(), generation
+        self.read_to = {"items": 0, "item_counts": 0}
+        self.tape_rows = np.zeros(0, np.int64)
+
+    def apply(self, tape: str, start: int, table: pa.Table) -> None:
+        if tape == "items":
+            rows = self.catalogue.apply_items(table)
+            self.tape_rows = with_room(self.tape_rows, len(self.catalogue), -1)
+            self.tape_rows[rows] = start + np.arange(len(rows))
+        else:
+            self.catalogue.apply_counts(table)
+        self.read_to[tape] = start + len(table)
+
+
+class CatalogueFollower:
+    def __init__(self, files: Files) -> None:
+        self._journal, self._reader = manifests(files), PartReader(files, _CACHE_BYTES)
+        self._tapes = Tapes(self._reader, Manifest())
+        self._copy = _Copy(-1)
+
+    @property
+    def catalogue(self) -> Catalogue:
+        """A different object after a rebuild, with rows of its own."""
+        return self._copy.catalogue
+
+    def is_listed(self, rows: Array) -> Array:
+        """False for items that only rank calls have named."""
+        self._copy.tape_rows = with_room(self._copy.tape_rows, len(self.catalogue), -1)
+        return self._copy.tape_rows[rows] >= 0
+
+    def fields(self, rows: Array) -> list[Document]:
+        """The items' fields in plain text, read from the tape."""
+        texts: list[str | None] = [None] * len(rows)
+        known = np.flatnonzero(
+            self.is_listed(rows) & (self._copy.tape_rows[rows] >= self._tapes["items"].start)
+        )
+        found = self._tapes.take("items", self._copy.tape_rows[rows[known]], ["fields"])["fields"].to_pylist()
+        for place, text in zip(known.tolist(), found, strict=True):
+            texts[place] = text
+        return [msgspec.json.decode(text or "{}") for text in texts]
+
+    async def refresh(self) -> None:
+        manifest = (await asyncio.to_thread(self._journal.head))[1]
+        # In mid-rebuild the tapes describe the past.
+        if manifest is None or manifest is self._tapes.manifest or manifest.rebuilding:
+            return
+        tapes = Tapes(self._reader, manifest)
+        outgrown = len(self.catalogue) > 2 * manifest.totals.items + _SPARE_ITEMS
+        copy = (
+            _Copy(manifest.generation)
+            if outgrown or manifest.generation != self._copy.generation
+            else self._copy
+        )
+        for tape, columns in (("items", ITEM_COLUMNS), ("item_counts", None)):
+            parts = tapes.scan(tape, columns, copy.read_to[tape])
+            while part := await asyncio.to_thread(next, parts, None):
+                start, table = part
+                if copy is not self._copy:
+                    await asyncio.to_thread(copy.apply, tape, start, table)
+                    continue
+                for offset in range(0, len(table), _ROWS_A_TURN):
+                    copy.apply(tape, start + offset, table.slice(offset, _ROWS_A_TURN))
+                    await asyncio.sleep(0)
+        self._copy, self._tapes = copy, tapes

@@ -1,0 +1,218 @@
+"""What an operator can ask for. Each is a route of the server, and works on a data folder without one too."""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from msgspec import Struct
+from xxhash import xxh3_64_intdigest
+
+from registry import decisions, runs
+from registry.describe import describe_decision
+from registry.records import Decision, State, Version
+from registry.registry import Registry
+from registry.runs import Outcome, Request
+from registry.status import Status, read_status
+from warmrank_core.clock import iso, now_us
+from warmrank_core.errors import NotRunningError, WarmrankError
+from warmrank_core.events.times import parse_time
+from warmrank_core.examples.manifest import Manifest, Order, manifests, orders
+from warmrank_core.heartbeat import reports
+from warmrank_core.settings import Settings
+from warmrank_core.storage.backends import open_files, open_store
+
+Cause = Literal["duplicate", "outside_window", "unmatched", "refused", "excluded"]
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+class Operation(NamedTuple):
+    method: Literal["GET", "POST"]
+    level: Literal["client", "admin"]
+
+
+OPERATIONS: dict[str, Operation] = {}
+
+
+def _operation(
+    method: Literal["GET", "POST"], level: Literal["client", "admin"]
+) -> Callable[[_Method], _Method]:
+    def register(function: _Method) -> _Method:
+        OPERATIONS[function.__name__] = Operation(method, level)
+        return function
+
+    return register
+
+
+_reads, _changes = _operation("GET", "client"), _operation("POST", "admin")
+
+
+class Decided(Struct):
+    number: int
+    kind: str
+    at_us: int
+    version: int | None
+    live_version: int | None
+    summary: str
+
+
+class Ordered(Struct):
+    """An order that ingest has yet to carry out; `order_done` says when it has."""
+
+    order: int
+    notes: list[str] = []
+
+
+class Operations:
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.files, self.store = settings, open_files(settings), open_store(settings)
+        self.registry = Registry(self.files)
+        self._manifests, self._orders = manifests(self.files), orders(self.files)
+
+    @_reads
+    def status(self) -> Status:
+        """Health, the ledger, and what is being waited for."""
+        return read_status(self._manifest(), self.registry, self.store, self.settings, now_us())
+
+    @_reads
+    def versions(self, last: int | None = None) -> list[Version]:
+        """Every version's record, oldest first; or only the last so many."""
+        return self.registry.versions(last)
+
+    @_reads
+    def show(self, version: int) -> Version:
+        """One version's record."""
+        return self.registry.version(version)
+
+    @_reads
+    def decisions(self, after: int | None = None) -> list[Decided]:
+        """The registry's decisions after a number; by default the last twenty."""
+        after = max(0, self.registry.last()[0] - 20 if after is None else after)
+        return [_decided(number, it) for number, it in enumerate(self.registry.decisions(after), after + 1)]
+
+    @_reads
+    def unused(self, cause: Cause | None = None, limit: int = 20) -> list[dict[str, Any]]:
+        """The latest events that made no example, for each cause."""
+        from warmrank_core.examples.reader import open_tapes
+        from warmrank_core.examples.unused import unused_events
+
+        return list(unused_events(open_tapes(self.files), cause, max(limit, 0)))
+
+    @_changes
+    def train(self, from_scratch: bool = False) -> str:
+        """Ask the trainer for a run now. Answers with an id for `run`."""
+        self._require_role("trainer")
+        return runs.ask(self.store, Request(from_scratch=from_scratch, forced=True))
+
+    @_reads
+    def run(self, run: str) -> Outcome | None:
+        """How a run that was asked for ended; null until it has."""
+        outcome = runs.outcome_of(self.store, run)
+        if outcome is None:
+            self._require_role("trainer")
+        return outcome
+
+    @_changes
+    def promote(self, version: int) -> Decided:
+        """Make a version live whatever the gate said."""
+        record = self.registry.version(version)
+        self._verify(version)
+        return self.decide(lambda state: decisions.overridden(state, record, self.settings, now_us()))
+
+    @_changes
+    def rollback(self, version: int | None = None) -> Decided:
+        """Go back to a version, by default the one before the live one."""
+
+        def rolled_back(state: State) -> Decision:
+            decision = decisions.rolled_back(state, version, self.registry.version, self.settings, now_us())
+            self._verify(decision.version)
+            return decision
+
+        return self.decide(rolled_back)
+
+    @_changes
+    def pin(self, version: int | None = None) -> Decided:
+        """Serve one version, by default the live one, until `unpin`."""
+        self._verify(version)
+        return self.decide(lambda state: decisions.pinned(state, version, now_us()))
+
+    @_changes
+    def unpin(self) -> Decided:
+        """Serve the latest version that passed the gate."""
+        return self.decide(lambda state: decisions.unpinned(state, self.settings, now_us()))
+
+    @_changes
+    def accept(self) -> Decided:
+        """Take the present shift in the label rate as real, and learn from it."""
+        return self.decide(lambda state: decisions.accepted(state, now_us()))
+
+    @_changes
+    def rebuild(self) -> Ordered:
+        """Make the examples and profiles anew from the kept events."""
+        return Ordered(self._order(Order("rebuild")))
+
+    @_changes
+    def exclude(self, start: str, end: str) -> Ordered:
+        """Drop the queries, impressions and actions from `start` until `end` from training and counters."""
+        try:
+            span_us = parse_time(start), parse_time(end)
+        except ValueError as error:
+            raise WarmrankError(str(error)) from None
+        if span_us[0] >= span_us[1]:
+            raise WarmrankError(
+                f"the span ends at {iso(span_us[1])}, which is not after its start, {iso(span_us[0])}"
+            )
+        note = "the next candidate starts from before that span; to stop serving what was learned from it, roll back"
+        return Ordered(self._order(Order("exclude", span_us=span_us)), [note])
+
+    @_changes
+    def forget(self, user_id: str) -> Ordered:
+        """Erase a user from events, examples and profiles, and from the next version on."""
+        order = self._order(Order("forget", user_key=xxh3_64_intdigest(user_id.encode())))
+        remains = ["a 64-bit hash of the id, by which events that name the user are dropped from now on"]
+        if kept := ", ".join(map(str, sorted(self.registry.state().folders))):
+            remains.append(
+                f"weights under that hash in versions {kept}, unused from now on, until those are pruned"
+            )
+            remains.append("what the user's examples taught the weights that all users share")
+        if self.settings.kafka.bootstrap_servers:
+            remains.append("the user's messages in Kafka, until its retention removes them")
+        return Ordered(
+            order, [f"remains: {what}" for what in (*remains, "any back-ups and exported examples")]
+        )
+
+    @_reads
+    def order_done(self, order: int) -> float:
+        """The share of an order that ingest has carried out."""
+        manifest = self._manifest()
+        if manifest.orders_done >= order and not manifest.rebuilding:
+            return 1.0
+        self._require_role("ingest")
+        joined = 1 - manifest.ledger.pending / max(manifest.ledger.received, 1)
+        return min(joined, 0.99) if manifest.orders_done >= order else 0.0
+
+    def decide(self, make: Callable[[State], Decision]) -> Decided:
+        decision = self.registry.decide(make)
+        assert decision is not None
+        return _decided(self.registry.last()[0], decision)
+
+    def _verify(self, version: int | None) -> None:
+        from warmrank_core.model.artefact import load_artefact
+
+        if folder := self.registry.state().folders.get(version or 0):
+            load_artefact(self.files, folder)
+
+    def _order(self, order: Order) -> int:
+        while not self._orders.append(number := self._orders.head()[0] + 1, order):
+            pass
+        return number
+
+    def _require_role(self, role: str) -> None:
+        if role not in (report.role for report in reports(self.store)):
+            raise NotRunningError(f"no {role} is running; start it with `warmrank up`")
+
+    def _manifest(self) -> Manifest:
+        return self._manifests.head()[1] or Manifest()
+
+
+def _decided(number: int, decision: Decision) -> Decided:
+    summary = describe_decision(decision)
+    return Decided(number, decision.kind, decision.at_us, decision.version, decision.state.live, summary)

@@ -1,0 +1,123 @@
+"""The versions that a server holds. Each is loaded, verified and warmed off the request path, then swapped in."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from registry.records import State
+from registry.registry import Registry
+from serving.catalogue_follower import CatalogueFollower
+from serving.item_cache import ItemCache
+from serving.situations import trial_situation
+from warmrank_core.features.affinities import Affinities
+from warmrank_core.measures.assignment import arm_of
+from warmrank_core.model.artefact import load_artefact
+from warmrank_core.model.bundle import DamagedError
+from warmrank_core.model.scorer import Scorer
+from warmrank_core.model.terms import TermNamer
+from warmrank_core.settings import ServingSettings
+
+CONTROL = "control"
+_WARMED_AT_ONCE = 512
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Loaded:
+    version: int
+    scorer: Scorer
+    cache: ItemCache
+    affinities: Affinities
+
+    @cached_property
+    def namer(self) -> TermNamer:
+        return TermNamer(self.scorer.header.spec)
+
+
+class Versions:
+    def __init__(self, registry: Registry, items: CatalogueFollower, settings: ServingSettings) -> None:
+        self._registry, self._items, self._settings = registry, items, settings
+        self._state = State()
+        self._damaged: dict[int, DamagedError] = {}
+        self._arms: dict[str, Loaded] = {}
+        self.live: Loaded | None = None
+
+    @property
+    def loaded(self) -> dict[int, Loaded]:
+        return {it.version: it for it in (self.live, *self._arms.values()) if it}
+
+    def for_unit(self, unit: str) -> tuple[Loaded | None, str | None]:
+        """The version for a user, or for a request without one; and its arm, if an experiment is running."""
+        experiment = self._state.experiment
+        if experiment is None:
+            return self.live, None
+        salt = f"{experiment.name}:{experiment.started_us}"
+        arm = arm_of(unit, salt, [(arm.name, arm.share) for arm in experiment.arms])
+        if arm is None:
+            return self.live, CONTROL
+        return (self._arms[arm], arm) if arm in self._arms else (self.live, None)
+
+    async def refresh(self) -> None:
+        """Raises, after doing what it can, if a version that should be served is damaged."""
+        state = await asyncio.to_thread(self._registry.state)
+        wanted = {
+            arm.name: arm.version or state.lineage(arm.name).parent
+            for arm in (state.experiment.arms if state.experiment else ())
+        }
+        if state != self._state:
+            # With nothing loaded yet, an earlier version stands in for a damaged live one.
+            fallbacks = () if self.live or state.live is None else reversed(state.lineage().promoted)
+            live = self.live
+            for version in (state.live, *fallbacks):
+                if found := await self._get(state, version, 1.0):
+                    live = found
+                    break
+            shares = {arm.name: arm.share for arm in (state.experiment.arms if state.experiment else ())}
+            arms = {name: await self._get(state, version, shares[name]) for name, version in wanted.items()}
+            if live is not self.live and live:
+                logger.info("serving version %d", live.version, extra={"version": live.version})
+            replaced = [self.loaded]
+            self.live, self._arms, self._state = live, {name: it for name, it in arms.items() if it}, state
+            await asyncio.to_thread(
+                replaced.clear
+            )  # unmapping a large version takes too long for the event loop
+        self._damaged = {
+            version: error for version, error in self._damaged.items() if version in state.folders
+        }
+        for version in self._damaged.keys() & {state.live, *wanted.values()}:
+            raise DamagedError(f"version {version} is refused: {self._damaged[version]}")
+
+    async def _get(self, state: State, version: int | None, share: float) -> Loaded | None:
+        if version is None or version in self._damaged:
+            return None
+        if version in self.loaded:
+            return self.loaded[version]
+        try:
+            loaded = await asyncio.to_thread(self._load, version, state.folders[version], share)
+        except DamagedError as error:
+            self._damaged[version] = error
+            return None
+        await self._warm(loaded)
+        return loaded
+
+    def _load(self, version: int, folder: str, share: float) -> Loaded:
+        scorer = Scorer(load_artefact(self._registry.files, folder), self._settings.int8)
+        # During a swap two versions are held, so each gets half of the budget.
+        budget = int((self._settings.cache_mb << 20) / self._settings.workers / 2 * max(share, 0.25))
+        affinities = Affinities([feature.name for feature in scorer.header.spec.features])
+        situation = trial_situation(affinities)
+        scorer.logits_from_parts(situation, scorer.item_parts(situation.items), situation.item_of_row)
+        return Loaded(version, scorer, ItemCache(scorer, budget), affinities)
+
+    async def _warm(self, loaded: Loaded) -> None:
+        """With the items that the outgoing version had needed."""
+        catalogue = self._items.catalogue
+        wanted = (
+            self.live.cache.rows(catalogue)[: loaded.cache.capacity] if self.live else np.zeros(0, np.int64)
+        )
+        for start in range(0, len(wanted), _WARMED_AT_ONCE):
+            rows = wanted[start : start + _WARMED_AT_ONCE]
+            await asyncio.to_thread(loaded.cache.fill, rows, catalogue.digest[rows], catalogue.bags(rows))
