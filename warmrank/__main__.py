@@ -1,0 +1,3 @@
+from warmrank.cli import main
+
+main()
