@@ -50,7 +50,9 @@ class ActionJoin:
     def filed_under(self, links: Array, before_row: int | None = None) -> pa.Table:
         """The actions with these links, as they stand now or stood when the tape was shorter."""
         rows = self._index.find(links, self._tapes["actions"].start)
-        actions = self._tapes.take("actions", rows if before_row is None else rows[rows < before_row], ACTIONS.names)
+        actions = self._tapes.take(
+            "actions", rows if before_row is None else rows[rows < before_row], ACTIONS.names
+        )
         return actions.filter(last_of_each(to_numpy(actions["identity"])))
 
     def join(self, batch: pa.Table, start: int, usable: Array, changed_impressions: pa.Table) -> Acted:
@@ -66,7 +68,7 @@ class ActionJoin:
 
         before = position_in(to_numpy(actions["identity"]), to_numpy(old["identity"]))
 
-        def earlier(column: str, absent: object) -> Array:
+        def earlier(column: str, absent: int | np.uint64) -> Array:
             return np.append(to_numpy(old[column]), absent)[before]
 
         impressions, users = to_numpy(actions["impression"]), to_numpy(actions["user"])
@@ -88,7 +90,9 @@ class ActionJoin:
 
     def _credited(self, actions: pa.Table) -> pa.Table:
         """The actions with their impression, and with its user where they name none."""
-        requests, users, items, times_us = (to_numpy(actions[c]) for c in ("request", "user", "item", "time_us"))
+        requests, users, items, times_us = (
+            to_numpy(actions[c]) for c in ("request", "user", "item", "time_us")
+        )
         direct = requests != NO_KEY
         by_request = self._impressions.of_requests(requests[direct])
         by_user = self._impressions.of_users(users[~direct], times_us[~direct])

@@ -64,7 +64,9 @@ class Counters(NamedTuple):
         counter holds events from after its cutoff that are too old to be taken back.
         """
         order = np.argsort(tallies.time_us, kind="stable")
-        return _replay(*self, rows, tallies.time_us, tallies.kind, known, order, asked, cutoffs_us, horizon_us)
+        return _replay(
+            *self, rows, tallies.time_us, tallies.kind, known, order, asked, cutoffs_us, horizon_us
+        )
 
     def without(self, readings: Array, which: Array, ages_us: Array) -> Array:
         """The readings less one action each at `which`: a request must not see its own."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ingest import lateness
 from ingest.actions import Acted, is_counted
 from ingest.counting import ACTED, SHOWN, Counters, RecentTallies, Tallies
 from ingest.impressions import Shown
@@ -16,7 +17,16 @@ from ingest.item_profiles import ItemProfiles
 from ingest.tape_writer import TapeWriter
 from ingest.trails import Trails
 from ingest.user_profiles import UserProfiles, fields_at
-from warmrank_core.arrays import Array, distinct, equal_pairs, factorise, offsets_of, owners_of, position_in, ranges
+from warmrank_core.arrays import (
+    Array,
+    distinct,
+    equal_pairs,
+    factorise,
+    offsets_of,
+    owners_of,
+    position_in,
+    ranges,
+)
 from warmrank_core.clock import DAY_US, END_US, SECOND_US, to_us
 from warmrank_core.columns import flatten, to_lists, to_numpy
 from warmrank_core.events.table import Kind
@@ -36,6 +46,8 @@ from warmrank_core.settings import Settings
 
 # Events may come this much later than `join.settle_s` allows, and features still be exact.
 _GRACE_US = 60 * SECOND_US
+# A history that came up short for lack of the request's own actions would give them away.
+_SPARE_HISTORY = 16
 
 
 class _Asked(NamedTuple):
@@ -76,8 +88,9 @@ class Enricher:
         kinds = to_numpy(batch["kind"])
         for kind, profiles in ((Kind.ITEM, self.items), (Kind.USER, self.users)):
             if count := int((kinds == kind).sum()):
-                late_us = profiles.update(batch.filter(kinds == kind), self.horizon_us)
-                self._note_lateness(kind, count, np.array(late_us))
+                of_shown = profiles.update(batch.filter(kinds == kind), self.horizon_us)
+                late_us = np.array([since_us for since_us in of_shown if since_us is not None])
+                lateness.note(self._tapes.manifest.lateness, kind, len(of_shown), late_us)
                 self._tapes.manifest.ledger.used += count
 
     def enrich(self, shown: Shown, acted: Acted) -> pa.Table:
@@ -93,12 +106,15 @@ class Enricher:
             self.items.rows_of(shown.item_ids, items),
         )
         self.items.rows_of(acted.item_ids)
+        horizon_us = self.horizon_us
+        self._advance_frontier(asked, shown, acted)
         if not self._settings.profiles.enabled:
+            np.maximum.at(self.items.catalogue.counted_us, asked.item_rows, asked.cutoffs_us[asked.owners])
+            self.items.note_counted(asked.item_rows)
             states = self.items.states_at(asked.item_rows, asked.cutoffs_us[asked.owners])
             return _with_columns(table, shown_item=to_lists(states.tape_rows[states.chosen], asked.offsets))
 
-        new, horizon_us = self._tallies(asked, shown, acted), self.horizon_us
-        self._advance_frontier(asked, shown, acted)
+        new = self._tallies(asked, shown, acted)
         of_users = self._of_users(asked, shown, acted, new, horizon_us)
         numbers = self._of_items(asked, new, horizon_us, of_users.times_shown)
         self._recent.extend(new, self.horizon_us)
@@ -121,10 +137,10 @@ class Enricher:
             **{name: to_lists(values.astype(np.float32), asked.offsets) for name, values in numbers.items()},
         )
 
-    def save(self) -> None:
+    def save(self, expire_idle: bool = False) -> None:
         idle_before_us = self._tapes.manifest.frontier_us - int(self._settings.profiles.idle_days * DAY_US)
-        self.items.save(idle_before_us)
-        self.users.save(idle_before_us)
+        self.items.save(idle_before_us, expire_idle)
+        self.users.save(idle_before_us, expire_idle)
 
     def _tallies(self, asked: _Asked, shown: Shown, acted: Acted) -> Tallies:
         requests, users, items, times_us = (
@@ -160,14 +176,17 @@ class Enricher:
         counts = counters.without(readings, own[ages_us >= 0], ages_us[ages_us >= 0])
 
         times_us = cutoffs_us + self._lag_us
-        np.minimum.at(catalogue.first_seen_us, asked.item_rows, times_us)
         first_seen_us = catalogue.first_seen_us[asked.item_rows]
-        return item_numbers(counts, np.where(first_seen_us <= cutoffs_us, first_seen_us, END_US), times_shown, times_us)
+        return item_numbers(
+            counts, np.where(first_seen_us <= cutoffs_us, first_seen_us, END_US), times_shown, times_us
+        )
 
     def _of_users(self, asked: _Asked, shown: Shown, acted: Acted, new: Tallies, horizon_us: int) -> _OfUsers:
         keys = distinct(np.concatenate((asked.users, new.user[len(asked.items) :])))
         keys = keys[keys != NO_KEY]
         profiles, who = self.users.get(keys), position_in(asked.users, keys)
+        first_shown = sum(not profiles[user].seen for user in distinct(who[who >= 0]).tolist())
+        lateness.note(self._tapes.manifest.lateness, Kind.USER, first_shown)
         counters = Counters(
             np.array([profile.counts for profile in profiles]).reshape(-1, 4),
             np.array([profile.counted_us for profile in profiles], np.int64),
@@ -175,17 +194,23 @@ class Enricher:
         )
         tallies = self._recent.tallies.plus(new)
         known = len(self._recent.tallies.user)
-        readings = counters.replay(position_in(tallies.user, keys), tallies, known, who, asked.cutoffs_us, horizon_us)
+        readings = counters.replay(
+            position_in(tallies.user, keys), tallies, known, who, asked.cutoffs_us, horizon_us
+        )
 
         length = self._settings.profiles.history_length
-        histories = Trails([profile.history for profile in profiles], *_history_entries(acted, keys), _entry_times_us)
-        places, offsets = ranges(*histories.visible(who, asked.cutoffs_us, length))
+        histories = Trails(
+            [profile.history for profile in profiles], *_history_entries(acted, keys), _entry_times_us
+        )
+        places, offsets = ranges(*histories.visible(who, asked.cutoffs_us, length + _SPARE_HISTORY))
         owners, entries = owners_of(offsets), histories.entries.take(places)
         own = entries["request"] == asked.requests[owners]
-        counts = counters.without(readings, owners[own], asked.cutoffs_us[owners[own]] - entries["time_us"][own])
+        counts = counters.without(
+            readings, owners[own], asked.cutoffs_us[owners[own]] - entries["time_us"][own]
+        )
         items, of_entry = factorise(entries["item"])
         history_rows = self.items.catalogue.find(items)[of_entry]
-        kept = ~own & (history_rows >= 0)
+        kept = _last_of_each_list(~own & (history_rows >= 0), offsets, length)
         history_offsets = offsets_of(np.bincount(owners[kept], minlength=len(who)))
 
         times_us = asked.cutoffs_us + self._lag_us
@@ -203,8 +228,9 @@ class Enricher:
             seen.stored(self.horizon_us, SEEN_LENGTH),
             strict=True,
         )
-        for profile, *values in changes:
-            profile.counts, profile.counted_us, profile.history, profile.seen = values
+        for profile, its_counts, counted_us, history, its_seen in changes:
+            profile.counts, profile.counted_us = its_counts, counted_us
+            profile.history, profile.seen = history, its_seen
         self.users.put(keys, profiles)
         return _OfUsers(
             [
@@ -219,27 +245,37 @@ class Enricher:
 
     def _advance_frontier(self, asked: _Asked, shown: Shown, acted: Acted) -> None:
         manifest, horizon_us = self._tapes.manifest, self.horizon_us
-        impressions_us = asked.cutoffs_us[asked.owners[shown.new_to_user]] + self._lag_us
-        actions_us = to_numpy(acted.table["time_us"])[acted.new_to_item]
-        for kind, times_us in ((Kind.IMPRESSION, impressions_us), (Kind.ACTION, actions_us)):
-            self._note_lateness(kind, len(times_us), times_us[times_us < horizon_us])
-            manifest.frontier_us = int(times_us.max(initial=manifest.frontier_us))
-
-    def _note_lateness(self, kind: Kind, count: int, late_us: Array) -> None:
-        lateness, name = self._tapes.manifest.lateness, kind.name.lower()
-        lateness.seen[name] = lateness.seen.get(name, 0) + count
-        if len(late_us):
-            lateness.late[name] = lateness.late.get(name, 0) + len(late_us)
-            lateness.earliest_us = min(lateness.earliest_us, int(late_us.min()))
+        shown_us, acted_us = (
+            to_numpy(shown.table["time_us"]),
+            to_numpy(acted.table["time_us"])[acted.new_to_item],
+        )
+        manifest.frontier_us = int(np.concatenate((shown_us, acted_us)).max(initial=manifest.frontier_us))
+        lateness.note(
+            manifest.lateness, Kind.ITEM, self.items.note_shown(asked.item_rows, shown_us[asked.owners])
+        )
+        if self._settings.profiles.enabled:
+            lateness.note(
+                manifest.lateness, Kind.IMPRESSION, len(shown_us), shown_us[shown.prompted_us < horizon_us]
+            )
+            lateness.note(manifest.lateness, Kind.ACTION, len(acted_us), acted_us[acted_us < horizon_us])
 
 
 def _history_entries(acted: Acted, users: Array) -> tuple[Array, Array]:
     """New history entries in time order, and whose each is."""
-    actions = acted.table.filter(acted.new_to_user).sort_by([("time_us", "ascending"), ("identity", "ascending")])
+    actions = acted.table.filter(acted.new_to_user).sort_by(
+        [("time_us", "ascending"), ("identity", "ascending")]
+    )
     entries = np.empty(len(actions), HISTORY_ENTRY)
     for column in ("item", "request", "time_us"):
         entries[column] = to_numpy(actions[column])
     return entries, position_in(to_numpy(actions["user"]), users)
+
+
+def _last_of_each_list(chosen: Array, offsets: Array, length: int) -> Array:
+    """The mask, with no more than the last `length` chosen in each list."""
+    before = offsets_of(chosen)
+    kept: Array = chosen & (before[offsets[1:]][owners_of(offsets)] - before[:-1] <= length)
+    return kept
 
 
 def _entry_times_us(entries: Array) -> Array:

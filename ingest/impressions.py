@@ -27,6 +27,8 @@ class Shown(NamedTuple):
     new_to_user: Array
     # Requests whose earlier impressions these replace.
     replaced: Array
+    # For each impression: the time of the new event that brought it about, which may be a late query.
+    prompted_us: Array
 
 
 class _Slots(NamedTuple):
@@ -61,7 +63,7 @@ class ImpressionJoin:
         self._index.forget_before(self._tapes["events"].start)
 
     def join(self, batch: pa.Table, start: int, usable: Array) -> Shown:
-        """`batch` is on the events tape from row `start`. Its requests are worked out anew from all their events."""
+        """Work out anew, from all their events, the requests of a batch that is taped from row `start`."""
         chosen = np.flatnonzero(_is_request_event(batch) & usable)
         new = batch.take(chosen)
         new_requests = to_keys(new["request_id"])
@@ -185,7 +187,10 @@ def _impressions(
     old = events.slice(0, len(before.duplicate))
     known_users = to_keys(_user_ids(old, _query_of(requests[: len(old)], before)))[slots.event[before.slots]]
     new_to_user = ~among(mix(pairs, users[owners]), mix(known_pairs, known_users))
-    return Shown(table, offsets, slots.ids.take(emitted), ~among(pairs, known_pairs), new_to_user, replaced)
+    new_to_item = ~among(pairs, known_pairs)
+    first_new = len(old) + position_in(requests[leads], requests[len(old) :])
+    prompted_us = np.maximum(times_us[leads], times_us[first_new])
+    return Shown(table, offsets, slots.ids.take(emitted), new_to_item, new_to_user, replaced, prompted_us)
 
 
 def _distinct_lines(events: pa.Table, requests: Array) -> Array:

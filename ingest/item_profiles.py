@@ -60,15 +60,17 @@ class ItemProfiles:
         self._tape_rows = with_room(self._tape_rows, len(self.catalogue), -1)
         return rows[inverse]
 
-    def update(self, events: pa.Table, horizon_us: int) -> list[int]:
-        """Apply item events. Returns, for each item whose impressions they come too late for, since when."""
+    def update(self, events: pa.Table, horizon_us: int) -> list[int | None]:
+        """Apply item events. Returns, for each item already shown, since when they come too late, if so."""
         updates = updates_by_id(events, "item_id")
         rows = self.rows_of(pa.array(updates, pa.string()))
         states, late_us = [], []
         for row, its_updates in zip(rows.tolist(), updates.values(), strict=True):
             timeline = Timeline(self._timelines.get(row))
             shown_before = self.catalogue.first_seen_us[row] != END_US
-            late_us.append(timeline.extend(its_updates, horizon_us if shown_before else None))
+            since_us = timeline.extend(its_updates, horizon_us if shown_before else None)
+            if shown_before:
+                late_us.append(since_us)
             self._timelines[row] = timeline.stored(horizon_us)
             self._changed_us[row], fields = timeline.states()[-1]
             states.append(fields)
@@ -80,13 +82,12 @@ class ItemProfiles:
         self.catalogue.set_bags(rows, item_bags(keys, [features_of(fields) for fields in states]))
         self._updated += rows.tolist()
         self._discover_affinities(states)
-        return [since_us for since_us in late_us if since_us is not None]
+        return late_us
 
     def states_at(self, rows: Array, cutoffs_us: Array) -> ItemStates:
         """Each item as it stood at its cutoff, on the `shown_items` tape where examples can point to it."""
         items, chosen = factorise(rows)
-        for row in items[self._changed_us[items] == _UNREAD].tolist():
-            self._changed_us[row] = self._states(row)[-1][0]
+        self._read_changed_us(items)
         untaped = items[self._tape_rows[items] < 0]
         current = [self._states(row)[-1][1] for row in untaped.tolist()]
         self._tape_rows[untaped] = self._tape(untaped, current, self.catalogue.bags(untaped))
@@ -112,16 +113,24 @@ class ItemProfiles:
         """After a retention mark, new examples must not point to rows that will expire before them."""
         self._tape_rows[:] = -1
 
+    def note_shown(self, rows: Array, times_us: Array) -> int:
+        """Returns how many of the items had never been shown."""
+        first_seen_us = self.catalogue.first_seen_us
+        new = distinct(rows[first_seen_us[rows] == END_US])
+        self.note_counted(rows[times_us < first_seen_us[rows]])
+        np.minimum.at(first_seen_us, rows, times_us)
+        return len(new)
+
     def note_counted(self, rows: Array) -> None:
         self._counted = distinct(np.concatenate((self._counted, rows[rows >= 0])))
 
-    def save(self, idle_before_us: int) -> None:
+    def save(self, idle_before_us: int, expire_idle: bool) -> None:
         size = len(self.catalogue)
         self._append_items(distinct(np.array([*self._updated, *range(self._saved, size)], np.int64)))
         self._append_counts(self._counted)
         self._updated, self._counted, self._saved = [], self._counted[:0], size
-        outgrown = [name for name in ("items", "item_counts") if self._length(name) > 3 * size + 10_000]
-        if outgrown:
+        outgrown = [name for name in ("items", "item_counts") if self._tapes.needs_snapshot(name, size)]
+        if outgrown or expire_idle:
             self._snapshot(outgrown, idle_before_us)
         self._tapes.manifest.totals.items = len(self.catalogue)
 
@@ -133,6 +142,7 @@ class ItemProfiles:
         size = len(self.catalogue)
         described = np.zeros(size, bool)
         described[list(self._timelines)] = True
+        self._read_changed_us(np.flatnonzero(~self.catalogue.available[:size]))
         withdrawn_long_ago = ~self.catalogue.available[:size] & (self._changed_us[:size] < idle_before_us)
         kept = (described & ~withdrawn_long_ago) | (self.catalogue.counted_us[:size] >= idle_before_us)
         shrinks = (~kept).sum() > size // 10
@@ -170,11 +180,12 @@ class ItemProfiles:
         )
         return self._tapes.append("shown_items", table) + np.arange(len(rows))
 
+    def _read_changed_us(self, rows: Array) -> None:
+        for row in rows[self._changed_us[rows] == _UNREAD].tolist():
+            self._changed_us[row] = self._states(row)[-1][0]
+
     def _states(self, row: int) -> list[tuple[int, Fields]]:
         return Timeline(self._timelines.get(row)).states()
-
-    def _length(self, name: str) -> int:
-        return self._tapes[name].end - self._tapes[name].start
 
     def _discover_affinities(self, states: list[Fields]) -> None:
         """The first fields to appear in the catalogue get one each."""

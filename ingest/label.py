@@ -7,7 +7,16 @@ import pyarrow.compute as pc
 from ingest.actions import ActionJoin, is_counted
 from ingest.impression_index import LINK_COLUMNS, ImpressionIndex, Window
 from ingest.tape_writer import TapeWriter
-from warmrank_core.arrays import Array, among, distinct, offsets_of, owners_of, position_in, run_starts, with_room
+from warmrank_core.arrays import (
+    Array,
+    among,
+    distinct,
+    offsets_of,
+    owners_of,
+    position_in,
+    run_starts,
+    with_room,
+)
 from warmrank_core.clock import END_US
 from warmrank_core.columns import flatten, list_offsets, take_or_null, to_lists, to_numpy, whole
 from warmrank_core.examples.schemas import ACTION_SEPARATOR, LABELS
@@ -36,6 +45,10 @@ class Labeller:
             self._stop_waiting(to_numpy(labels["impression"]))
         self._stop_waiting(impressions.voided)
 
+    @property
+    def first_waiting(self) -> int:
+        return self._first
+
     def expect(self, start: int, impressions: pa.Table) -> None:
         self._start_waiting(start, to_numpy(impressions["time_us"]))
         self._tapes.manifest.totals.waiting += int(list_offsets(impressions["item"])[-1])
@@ -58,7 +71,7 @@ class Labeller:
         totals.revised += int(differs.sum())
 
     def label_due(self, complete_until_us: int) -> bool:
-        """Label what has had its whole window by then. True if there was any."""
+        """Label what has had its whole window by then. True if there was too much for one go."""
         due = np.flatnonzero(self._waiting() <= complete_until_us - self._window.length_us)
         rows = self._first + due[:_MAX_LABELLED_AT_ONCE]
         totals = self._tapes.manifest.totals
@@ -71,9 +84,11 @@ class Labeller:
         totals.next_due_us = int(self._waiting().min()) + self._window.length_us if len(waiting) else None
         done = int(waiting[0]) if len(waiting) else len(self._waiting())
         self._first, self._shown_us = self._first + done, self._shown_us[done:]
-        return bool(len(rows))
+        return len(due) > len(rows)
 
-    def _labels(self, rows: Array, actions_before: int | None = None, voided: Array | None = None) -> pa.Table:
+    def _labels(
+        self, rows: Array, actions_before: int | None = None, voided: Array | None = None
+    ) -> pa.Table:
         shown = self._tapes.take("impressions", rows, (*LINK_COLUMNS, "item"))
         actions = self._actions.filed_under(self._window.links_of_impressions(shown), actions_before)
         actions = actions.filter(is_counted(actions, self._positive_actions))
@@ -124,10 +139,12 @@ class Labeller:
 
 
 def _names_by_example(actions: pa.Table) -> tuple[Array, pa.Array]:
-    """The key of each (impression, item) with actions, and the names of those actions as one text."""
+    """The key of each (impression, item) with actions, and their distinct names as one text."""
     examples = mix(to_numpy(actions["impression"]).view(np.uint64), to_numpy(actions["item"]))
     names = whole(actions["action"])
-    order = np.lexsort((to_numpy(pc.rank(names, tiebreaker="dense")), examples))
+    ranks = to_numpy(pc.rank(names, tiebreaker="dense"))
+    order = np.lexsort((ranks, examples))
+    order = order[run_starts(examples[order]) | run_starts(ranks[order])]
     starts = np.flatnonzero(run_starts(examples[order]))
     lists = to_lists(names.take(order), np.append(starts, len(order)))
     return examples[order][starts], pc.binary_join(lists, ACTION_SEPARATOR)

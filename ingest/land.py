@@ -33,7 +33,7 @@ class Lander:
         self._reasons_logged: set[str] = set()
 
     def step(self) -> Poll:
-        """Land what has arrived. After an error the reader is past unlanded messages, and must be replaced."""
+        """Land what has arrived. After an error the reader is past unlanded messages: replace it."""
         poll = self._log.poll(_SEGMENT_EVENTS, _POLL_S)
         if poll.messages or poll.gaps:
             events = pa.concat_tables([to_table([], []), *map(self._parse, poll.messages)])

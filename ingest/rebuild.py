@@ -1,85 +1,67 @@
-"""Starting a new generation: every kept event goes back in the queue, and all that was made of them is dropped."""
+"""Starting a new generation: every kept event is queued again, and all that was made of them is dropped."""
 
 from collections.abc import Iterator, Mapping
 
 import msgspec
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from ingest.segments import SegmentQueue, write_segment
+from ingest.enrich import Enricher
+from ingest.forgotten import Forgotten
+from ingest.segments import SegmentQueue
 from ingest.tape_writer import TapeWriter
 from ingest.timeline import AVAILABLE, Timeline
-from warmrank_core.arrays import Array, among, distinct
 from warmrank_core.clock import BEGINNING_US, END_US
-from warmrank_core.columns import to_keys, to_numpy
 from warmrank_core.events.table import EVENTS, Kind
-from warmrank_core.examples.manifest import TAPES, Lateness, Manifest, Order
-
-# Rebuilding only once this share is late keeps its cost a fixed multiple of joining each event once.
-_LATE_SHARE = 0.2
-_MIN_LATE = 20
-
-
-def too_much_came_late(lateness: Lateness) -> bool:
-    return any(late >= max(_MIN_LATE, _LATE_SHARE * lateness.seen[kind]) for kind, late in lateness.late.items())
+from warmrank_core.examples.manifest import INBOX, Manifest, Order
 
 
 def next_generation(manifest: Manifest, orders: list[Order]) -> Manifest:
     """Without orders, it is for the sake of late events."""
-    changes_us = [
-        order.span_us[0] if order.span_us else END_US if order.kind == "forget" else BEGINNING_US for order in orders
-    ]
-    return Manifest(
-        changed_from_us=[*manifest.changed_from_us, min(changes_us, default=manifest.lateness.earliest_us)],
+    changed_from_us = min([manifest.lateness.earliest_us, *map(_changes_from_us, orders)])
+    users = [order.user_key for order in orders if order.user_key is not None]
+    landed = [segment.name for segment in manifest.segments if segment.name.startswith(INBOX)]
+    new = Manifest(
+        changed_from_us=[*manifest.changed_from_us, changed_from_us],
         rebuilding=True,
-        finished=manifest.finished,
+        rebuild_until_us=max(manifest.frontier_us, manifest.rebuild_until_us),
+        erasing=manifest.erasing or bool(users),
+        finished=[*manifest.finished, *landed],
         orders_done=manifest.orders_done + len(orders),
-        forgotten_users=[*manifest.forgotten_users, *(o.user_key for o in orders if o.user_key is not None)],
+        forgotten_users=sorted({*manifest.forgotten_users, *users}),
         excluded_spans=[*manifest.excluded_spans, *(order.span_us for order in orders if order.span_us)],
         gaps=manifest.gaps,
     )
+    new.tapes["forgotten"] = manifest.tapes["forgotten"]
+    return new
 
 
-def requeue(
-    old: TapeWriter,
-    waiting: SegmentQueue,
-    new: Manifest,
-    queue: SegmentQueue,
-    timelines: Mapping[Kind, Mapping[str, bytes]],
-    now_us: int,
-) -> None:
-    """Fill the new generation's queue. `timelines` stand in for item and user events that have expired."""
+class KeptEvents:
+    """A generation's events, joined or waiting, a table at a time. They can be gone through twice."""
 
-    def kept_events() -> Iterator[pa.Table]:
-        yield from (_as_events(kind, of_kind) for kind, of_kind in timelines.items())
-        yield from (events for _, events in old.scan("events", EVENTS.names))
-        yield from map(waiting.remainder, old.manifest.segments)
+    def __init__(self, tapes: TapeWriter, queue: SegmentQueue, enricher: Enricher) -> None:
+        self._tapes, self._queue, self._enricher = tapes, queue, enricher
 
-    users = np.array(new.forgotten_users[len(old.manifest.forgotten_users) :], np.uint64)
-    requests, user_ids = _traces(kept_events(), users) if len(users) else (users, set())
-    for events in kept_events():
-        if len(users):
-            theirs = among(to_keys(events["user_id"]), users) | among(to_keys(events["request_id"]), requests)
-            for user_id in user_ids:
-                mentions = pc.match_substring(events["fields"], user_id).fill_null(False)
-                theirs |= to_numpy(mentions) & (to_numpy(events["kind"]) == Kind.REFUSED)
-            events = events.filter(~theirs)
-        if len(events):
-            queue.enqueue(write_segment(old.reader, TAPES, events), now_us)
-            new.ledger.received += len(events)
-    waiting.drop(old.manifest.segments)
-    new.finished = old.manifest.finished
+    def __iter__(self) -> Iterator[pa.Table]:
+        if self._tapes["events"].start:
+            # The profiles stand in for item and user events that have expired.
+            yield _as_events(Kind.ITEM, self._enricher.items.timelines())
+            yield _as_events(Kind.USER, self._enricher.users.timelines())
+        yield from (events for _, events in self._tapes.scan("events", EVENTS.names))
+        yield from map(self._queue.remainder, self._tapes.manifest.segments)
 
 
-def _traces(tables: Iterator[pa.Table], users: Array) -> tuple[Array, set[str]]:
-    """The requests of these users, whose other events may not name them, and their ids."""
-    requests, user_ids = [np.zeros(0, np.uint64)], set()
-    for events in tables:
-        theirs = events.filter(among(to_keys(events["user_id"]), users))
-        requests.append(to_keys(theirs["request_id"].drop_null()))
-        user_ids.update(theirs["user_id"].unique().to_pylist())
-    return distinct(np.concatenate(requests)), user_ids
+def requeue(kept: KeptEvents, forgotten: Forgotten, queue: SegmentQueue, now_us: int) -> None:
+    """Fill the new generation's queue."""
+    for events in kept if forgotten else ():
+        forgotten.learn_requests(events)
+    for events in kept:
+        queue.put_back(events.filter(~forgotten.are_theirs(events)) if forgotten else events, now_us)
+
+
+def _changes_from_us(order: Order) -> int:
+    if order.span_us:
+        return order.span_us[0]
+    return END_US if order.kind == "forget" else BEGINNING_US
 
 
 def _as_events(kind: Kind, timelines: Mapping[str, bytes]) -> pa.Table:

@@ -47,7 +47,7 @@ class RowIndex:
 
 @kernel
 def _matches(run: Array, wanted: Array) -> tuple[Array, Array]:
-    """The stretches of a run that match. Hashes are spread evenly, so a key's value says nearly where it is."""
+    """The stretches of a run that match. Hashes spread evenly, so a key says nearly where it is."""
     starts, ends, found = np.empty(len(wanted), np.int64), np.empty(len(wanted), np.int64), 0
     place, previous = 0, np.uint64(0)
     for key in wanted if len(run) else wanted[:0]:

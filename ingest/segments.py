@@ -20,6 +20,7 @@ BATCH_WEIGHT = 800_000
 _STRETCH_WEIGHT = 2048
 _OLD_US = 60 * SECOND_US
 _MAX_FUTURE_SEGMENTS = 32
+_SMALL_SEGMENT_ROWS = 50_000
 _GAPS_KEPT = 20
 
 
@@ -63,77 +64,94 @@ class SegmentQueue:
         self._parts, self._manifest, self._join, self._weight = parts, manifest, join, weight
         self._stretches: dict[str, tuple[Array, Array]] = {}
 
-    def adopt_landed(self, now_us: int) -> bool:
-        """Queue the inbox's new segments. True if there were any."""
+    def adopt_landed(self, now_us: int) -> None:
+        """Queue the inbox's new segments."""
         manifest = self._manifest
         listed = [file.name for file in self._parts.files.list(INBOX)]
         manifest.finished = sorted(set(manifest.finished).intersection(listed))
         known = {*manifest.finished, *(segment.name for segment in manifest.segments)}
-        new = [name for name in listed if name not in known]
-        for name in new:
-            notes = self._notes(name)
-            self.enqueue(name, now_us, old=notes.delay_us > min(_OLD_US, to_us(self._join.window_s)))
-            manifest.ledger.received += self._parts.rows(name)
-            manifest.gaps = [*manifest.gaps, *notes.gaps][-_GAPS_KEPT:]
-        self._merge_future(now_us)
-        return bool(new)
+        for name in listed:
+            if name not in known:
+                notes = self._notes(name)
+                self._enqueue(name, now_us, old=notes.delay_us > min(_OLD_US, to_us(self._join.window_s)))
+                manifest.ledger.received += self._parts.rows(name)
+                manifest.gaps = [*manifest.gaps, *notes.gaps][-_GAPS_KEPT:]
 
-    def enqueue(self, name: str, now_us: int, old: bool = False) -> None:
+    def put_back(self, events: pa.Table, now_us: int) -> None:
+        """Queue events that were landed before."""
+        if len(events):
+            self._enqueue(write_segment(self._parts, TAPES, events), now_us, old=False)
+
+    def remainder(self, segment: Segment) -> pa.Table:
+        return self._parts.slice(segment.name, segment.done, segment.rows, EVENTS.names)
+
+    def pending(self) -> int:
+        return sum(segment.rows - segment.done for segment in self._manifest.segments)
+
+    def is_loading(self, until_us: int) -> bool:
+        """Whether old events are still waiting to be joined."""
+        return any(segment.old and segment.next_us <= until_us for segment in self._manifest.segments)
+
+    def end_load(self, now_us: int) -> None:
+        """Treat the load of old events as having gone quiet."""
+        for segment in self._manifest.segments:
+            segment.landed_us = min(segment.landed_us, now_us - to_us(self._join.settle_s))
+
+    def take(self, now_us: int, until_us: int) -> Batch:
+        """The earliest waiting events, none later than `until_us`."""
+        held = {segment.name for segment in self._held(now_us)}
+        ready = [s for s in self._manifest.segments if s.name not in held and s.next_us <= until_us]
+        ends, cutoff_us = self._plan(ready, until_us)
+        taken = [self._advance(segment, end, cutoff_us) for segment, end in zip(ready, ends, strict=True)]
+        self._drop([segment for segment in ready if segment.done == segment.rows])
+        self._set_aside_future(now_us)
+        left_us = min((segment.next_us for segment in ready), default=END_US)
+        events = _in_time_order(pa.concat_tables([EVENTS.empty_table(), *taken]))
+        return Batch(events, max(BEGINNING_US, min(until_us, left_us - 1)))
+
+    def _enqueue(self, name: str, now_us: int, old: bool) -> None:
         if rows := self._parts.rows(name):
             self._manifest.segments.append(Segment(name, rows, 0, self._notes(name).times_us[0], now_us, old))
         else:
             self._manifest.finished.append(name)
 
-    def remainder(self, segment: Segment) -> pa.Table:
-        return self._parts.slice(segment.name, segment.done, segment.rows, EVENTS.names)
-
-    def drop(self, segments: Sequence[Segment]) -> None:
+    def _drop(self, segments: Sequence[Segment]) -> None:
         names = {segment.name for segment in segments}
         self._manifest.segments = [kept for kept in self._manifest.segments if kept.name not in names]
         self._manifest.finished += sorted(name for name in names if name.startswith(INBOX))
         for name in names:
             self._stretches.pop(name, None)
 
-    def held(self, now_us: int) -> list[Segment]:
+    def _held(self, now_us: int) -> list[Segment]:
         """Old events wait for their load to go quiet, since the rest of it may belong before them."""
         old = [segment for segment in self._manifest.segments if segment.old]
         if not old or now_us - max(segment.landed_us for segment in old) >= to_us(self._join.settle_s):
             return []
         return [segment for segment in old if now_us - segment.landed_us < to_us(self._join.max_load_wait_s)]
 
-    def take(self, now_us: int, until_us: int) -> Batch:
-        """The earliest waiting events, none later than `until_us`."""
-        held = {segment.name for segment in self.held(now_us)}
-        ready = [s for s in self._manifest.segments if s.name not in held and s.next_us <= until_us]
-        ends, cutoff_us = self._plan(ready, until_us)
-        taken = [self._advance(segment, end, cutoff_us) for segment, end in zip(ready, ends, strict=True)]
-        self.drop([segment for segment in ready if segment.done == segment.rows])
-        left_us = min((segment.next_us for segment in ready), default=END_US)
-        events = _in_time_order(pa.concat_tables([EVENTS.empty_table(), *taken]))
-        return Batch(events, max(BEGINNING_US, min(until_us, left_us - 1)))
-
     def _plan(self, ready: list[Segment], until_us: int) -> tuple[list[int], int]:
-        """A row not to pass in each segment, and a time not to pass in any, which together bound the weight."""
-        ahead = []
-        for segment in ready:
-            if segment.name not in self._stretches:
-                notes = self._notes(segment.name)
-                self._stretches[segment.name] = np.array(notes.rows), np.array(notes.times_us)
-            rows, times_us = self._stretches[segment.name]
-            ahead.append((rows[rows > segment.done], times_us[rows > segment.done]))
-        starts_us = np.concatenate([[until_us], *(times_us for _, times_us in ahead)])
-        owners = np.repeat(np.arange(len(ready) + 1), [1, *(len(rows) for rows, _ in ahead)])
+        """A row not to pass in each segment, and a time not to pass in any: together they bound weight."""
+        ahead = [self._stretches_ahead(segment) for segment in ready]
+        starts_us = np.concatenate([*(times_us for _, times_us in ahead), [END_US]])
+        owners = np.repeat(np.arange(len(ready)), [len(times_us) for _, times_us in ahead])
         order = np.argsort(starts_us, kind="stable")
-        budget = self._weight // _STRETCH_WEIGHT
-        picked = np.bincount(owners[order[:budget]], minlength=len(ready) + 1)[1:]
-        ends = [
-            int(rows[count]) if count < len(rows) else segment.rows
-            for segment, (rows, _), count in zip(ready, ahead, picked, strict=True)
-        ]
-        return ends, min(until_us, int(starts_us[order[budget]])) if len(order) > budget else until_us
+        budget = min(max(1, self._weight // _STRETCH_WEIGHT), len(owners))
+        picked = np.bincount(owners[order[:budget]], minlength=len(ready))
+        ends = [int(edges[count]) for (edges, _), count in zip(ahead, picked, strict=True)]
+        return ends, min(until_us, int(starts_us[order[budget]]))
+
+    def _stretches_ahead(self, segment: Segment) -> tuple[Array, Array]:
+        """The rows between which its waiting stretches lie, and the time at which each starts."""
+        if segment.name not in self._stretches:
+            notes = self._notes(segment.name)
+            self._stretches[segment.name] = np.array(notes.rows), np.array(notes.times_us)
+        rows, times_us = self._stretches[segment.name]
+        ahead = rows > segment.done
+        edges = np.concatenate(([segment.done], rows[ahead], [segment.rows]))
+        return edges, np.append(segment.next_us, times_us[ahead])
 
     def _advance(self, segment: Segment, end: int, cutoff_us: int) -> pa.Table:
-        if segment.next_us > cutoff_us:
+        if end == segment.done or segment.next_us > cutoff_us:
             return EVENTS.empty_table()
         events = self._parts.slice(segment.name, segment.done, min(end + 1, segment.rows), EVENTS.names)
         times_us = to_numpy(events["time_us"])
@@ -142,17 +160,17 @@ class SegmentQueue:
         segment.next_us = int(times_us[count]) if segment.done < segment.rows else END_US
         return events.slice(0, count)
 
-    def _merge_future(self, now_us: int) -> None:
-        """One client with a wrong clock would otherwise leave a remnant of every segment waiting."""
+    def _set_aside_future(self, now_us: int) -> None:
+        """A wrong clock must neither keep its neighbours' file alive, nor leave a file for each segment."""
         future = [
             segment
             for segment in self._manifest.segments
-            if segment.next_us > now_us + _OLD_US and segment.rows - segment.done < 50_000
+            if segment.next_us > now_us + _OLD_US and segment.rows - segment.done < _SMALL_SEGMENT_ROWS
         ]
-        if len(future) > _MAX_FUTURE_SEGMENTS:
-            merged = pa.concat_tables([self.remainder(segment) for segment in future])
-            self.drop(future)
-            self.enqueue(write_segment(self._parts, TAPES, merged), now_us)
+        moved = future if len(future) > _MAX_FUTURE_SEGMENTS else [each for each in future if each.done]
+        if moved:
+            self.put_back(pa.concat_tables(map(self.remainder, moved)), now_us)
+            self._drop(moved)
 
     def _notes(self, name: str) -> _Notes:
         return msgspec.json.decode(self._parts.notes(name)["notes"], type=_Notes)

@@ -4,11 +4,13 @@ from typing import Any
 
 import msgspec
 
-from warmrank_core.events.contract import Event, Item
+from warmrank_core.events.contract import Event, Item, without_non_finite
 from warmrank_core.events.times import parse_time
 from warmrank_core.settings import KafkaSource
 
 _EVENT_KEYS = set(Event.__struct_fields__)
+# On a topic with names of its own, these mean something else: a schema's version, a nested user.
+_BORROWED_KEYS = {"version", "arm", "id", "ranking", "user", "item", "type", "fields"}
 _ABSENT: Any = object()
 _AVRO_MAGIC = b"\x00"
 
@@ -18,9 +20,11 @@ def translate(value: bytes, source: KafkaSource) -> bytes | ValueError:
     try:
         message = msgspec.json.decode(value, type=dict[str, Any])
     except (ValueError, RecursionError):
+        if strict := without_non_finite(value):
+            return translate(strict, source)
         encoding = "looks like Avro or Protobuf" if value[:1] == _AVRO_MAGIC else "is not a JSON object"
         return ValueError(f"a message on {source.topic} {encoding}; only JSON in UTF-8 is read", value)
-    event = {key: found for key, found in message.items() if key in _EVENT_KEYS and key not in source.rename}
+    event = {key: found for key, found in message.items() if _keeps_its_name(key, source)}
     try:
         for theirs, ours in source.rename.items():
             _copy(message, theirs.split("."), event, ours.split("."))
@@ -31,6 +35,13 @@ def translate(value: bytes, source: KafkaSource) -> bytes | ValueError:
     if source.event:
         event["event"] = source.event
     return msgspec.json.encode(event)
+
+
+def _keeps_its_name(key: str, source: KafkaSource) -> bool:
+    if key not in _EVENT_KEYS or key in source.rename or (source.rename and key in _BORROWED_KEYS):
+        return False
+    # An object that a rename reaches into is not the id or the action that its name suggests.
+    return key in ("features", "items") or not any(theirs.startswith(f"{key}.") for theirs in source.rename)
 
 
 def _copy(origin: Any, theirs: list[str], target: dict[str, Any], ours: list[str]) -> None:

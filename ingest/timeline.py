@@ -15,7 +15,7 @@ _OLD_UPDATES_KEPT = 8
 
 class Update(NamedTuple):
     time_us: int
-    # An undated update is stamped with its arrival, but the first such value of a field holds from the beginning.
+    # An undated update is stamped with its arrival, but a field's first such value holds from the beginning.
     undated: bool
     fields: Fields
 
@@ -33,7 +33,9 @@ class Timeline:
         if before and before[-1] == update:
             return
         if [known[1:] for known in before] == [update[1:]] * 2:
-            self.updates[place - 1] = update  # a catalogue sent again and again must not crowd out real changes
+            self.updates[place - 1] = (
+                update  # a catalogue sent again and again must not crowd out real changes
+            )
         else:
             self.updates.insert(place, update)
 
@@ -48,7 +50,9 @@ class Timeline:
 
     def at(self, time_us: int) -> Fields:
         (_, first), *later = self.states()
-        return features_of(next((fields for since_us, fields in reversed(later) if since_us <= time_us), first))
+        return features_of(
+            next((fields for since_us, fields in reversed(later) if since_us <= time_us), first)
+        )
 
     def extend(self, updates: list[Update], settled_us: int | None) -> int | None:
         """Add updates. If they change the fields as they stood at `settled_us`, returns since when."""
@@ -74,7 +78,9 @@ class Timeline:
 
 def updates_by_id(events: pa.Table, id_column: str) -> dict[str, list[Update]]:
     updates: dict[str, list[Update]] = {}
-    columns = (events[name].to_pylist() for name in (id_column, "time_us", "arrived_us", "fields", "available"))
+    columns = (
+        events[name].to_pylist() for name in (id_column, "time_us", "arrived_us", "fields", "available")
+    )
     for subject, time_us, arrived_us, text, available in zip(*columns, strict=True):
         fields = msgspec.json.decode(text) if text else {}
         if available is not None:

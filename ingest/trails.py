@@ -33,7 +33,10 @@ class Trails:
         users = np.arange(len(self._offsets) - 1)
         starts, _ = self.visible(users, np.full(len(users), horizon_us), length)
         starts = np.maximum(starts, self._offsets[1:] - _BURST * length)
-        data, edges = self.entries.tobytes(), np.column_stack((starts, self._offsets[1:])) * self.entries.itemsize
+        data, edges = (
+            self.entries.tobytes(),
+            np.column_stack((starts, self._offsets[1:])) * self.entries.itemsize,
+        )
         return [data[start:end] for start, end in edges.tolist()]
 
 
@@ -58,7 +61,9 @@ def _merge(old_offsets: Array, new_users: Array, times_us: Array) -> tuple[Array
 
 
 @kernel
-def _visible(times_us: Array, offsets: Array, users: Array, cutoffs_us: Array, length: int) -> tuple[Array, Array]:
+def _visible(
+    times_us: Array, offsets: Array, users: Array, cutoffs_us: Array, length: int
+) -> tuple[Array, Array]:
     starts, ends = np.zeros(len(users), np.int64), np.zeros(len(users), np.int64)
     for number, user in enumerate(users):
         if user >= 0:

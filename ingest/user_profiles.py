@@ -20,61 +20,75 @@ _AT_ONCE = 20_000
 class UserProfiles:
     def __init__(self, tapes: TapeWriter) -> None:
         self._tapes = tapes
-        self._encoded: dict[int, bytes] = {}
+        # A row without a profile says that the store may still hold one, which must go.
+        saved: dict[int, bytes | None] = {}
         for _, users in tapes.scan("users"):
-            self._encoded.update(zip(users["user"].to_pylist(), users["profile"].to_pylist(), strict=True))
+            saved.update(zip(users["user"].to_pylist(), users["profile"].to_pylist(), strict=True))
+        self._encoded = {key: profile for key, profile in saved.items() if profile}
         self._unsaved: set[int] = set()
-        self._unpublished: set[int] = set()
+        self._unpublished = saved.keys() - self._encoded.keys()
         self._published = self._edition()
 
     def get(self, keys: Array) -> list[UserProfile]:
-        return [decode_profile(found) if found else UserProfile() for found in map(self._encoded.get, keys.tolist())]
+        return [
+            decode_profile(found) if found else UserProfile()
+            for found in map(self._encoded.get, keys.tolist())
+        ]
 
     def put(self, keys: Array, profiles: list[UserProfile]) -> None:
         self._encoded.update(zip(keys.tolist(), map(encode_profile, profiles), strict=True))
         self._unsaved.update(keys.tolist())
 
-    def update(self, events: pa.Table, horizon_us: int) -> list[int]:
-        """Apply user events. Returns, for each user whose impressions they come too late for, since when."""
+    def update(self, events: pa.Table, horizon_us: int) -> list[int | None]:
+        """Apply user events. Returns, for each user already served, since when they come too late, if so."""
         updates = updates_by_id(events, "user_id")
         keys = np.array([key_of(user_id) for user_id in updates], np.uint64)
         profiles, late_us = self.get(keys), []
         for profile, (user_id, its_updates) in zip(profiles, updates.items(), strict=True):
             timeline = Timeline(profile.timeline)
-            late_us.append(timeline.extend(its_updates, horizon_us if profile.seen else None))
+            since_us = timeline.extend(its_updates, horizon_us if profile.seen else None)
+            if profile.seen:
+                late_us.append(since_us)
             profile.user_id, profile.timeline = user_id, timeline.stored(horizon_us)
             profile.fields_changed_us, fields = timeline.states()[-1]
             profile.fields = as_json(fields)
         self.put(keys, profiles)
-        return [since_us for since_us in late_us if since_us is not None]
+        return late_us
 
     def timelines(self) -> dict[str, bytes]:
         profiles = map(decode_profile, self._encoded.values())
         return {found.user_id: found.timeline for found in profiles if found.user_id and found.timeline}
 
-    def save(self, idle_before_us: int) -> None:
-        tape = self._tapes["users"]
+    def save(self, idle_before_us: int, expire_idle: bool) -> None:
         self._unpublished |= self._unsaved
-        if tape.end - tape.start > 3 * len(self._encoded) + 10_000:
+        outgrown = self._tapes.needs_snapshot("users", max(len(self._encoded), len(self._unpublished)))
+        if outgrown or expire_idle:
             self._expire(idle_before_us)
-            self._tapes.cut("users", tape.end)
-            self._unsaved = set(self._encoded)
+        if outgrown:
+            self._tapes.cut("users", self._tapes["users"].end)
+            self._unsaved = self.known()
         unsaved = iter(self._unsaved)
         while keys := list(islice(unsaved, 5 * _AT_ONCE)):
-            profiles = [self._encoded[key] for key in keys]
+            profiles = list(map(self._encoded.get, keys))
             self._tapes.append("users", pa.table([keys, profiles], schema=SCHEMAS["users"]))
         self._unsaved = set()
         self._tapes.manifest.totals.users = len(self._encoded)
 
-    def withdraw(self, keys: list[int]) -> None:
+    def withdraw(self, keys: set[int]) -> None:
         """Have the next publication remove these from the store, unless they have a profile by then."""
-        self._unpublished.update(keys)
+        self._unsaved |= keys
+        self._unpublished |= keys
 
-    def keys(self) -> list[int]:
-        return list(self._encoded)
+    def known(self) -> set[int]:
+        """Every user of whom there is a profile, here or in the store."""
+        return self._encoded.keys() | self._unpublished
 
     def publish(self, store: Store) -> None:
         """Send what changed; or everything, if the store does not hold what was last sent to it."""
+        if self._tapes.manifest.rebuilding:
+            # The profiles are those of the past for now, so servers keep the ones they have.
+            store.delete([store_key(key) for key in self._tapes.manifest.forgotten_users])
+            return
         if store.get(_PUBLISHED) != self._published:
             self._unpublished.update(self._encoded, self._tapes.manifest.forgotten_users)
         elif not self._unpublished:
@@ -95,8 +109,12 @@ class UserProfiles:
             profile = decode_profile(encoded)
             if profile.counted_us < idle_before_us and profile.timeline is None:
                 del self._encoded[key]
-                self._unpublished.add(key)
+                self.withdraw({key})
 
 
 def fields_at(profile: UserProfile, time_us: int) -> str | None:
-    return profile.fields if profile.fields_changed_us <= time_us else as_json(Timeline(profile.timeline).at(time_us))
+    return (
+        profile.fields
+        if profile.fields_changed_us <= time_us
+        else as_json(Timeline(profile.timeline).at(time_us))
+    )

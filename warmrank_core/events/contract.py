@@ -117,7 +117,7 @@ def id_text(value: str | int | None) -> str | None:
 
 
 def without_non_finite(document: bytes) -> bytes | None:
-    """Python writes NaN and Infinity into JSON, which forbids them: they become null. None if that is not it."""
+    """The document with null for NaN and Infinity, which Python writes; None if it has neither."""
     constants: list[str] = []
     try:
         parsed = json.loads(document, parse_constant=constants.append)

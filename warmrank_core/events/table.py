@@ -11,6 +11,7 @@ from warmrank_core.clock import BEGINNING_US, iso
 from warmrank_core.events.contract import Event, Item, read_event
 
 _REFUSED_SAMPLE_BYTES = 2000
+_MAX_REASON_LENGTH = 300
 _encode = msgspec.json.Encoder().encode
 
 
@@ -74,7 +75,8 @@ def as_sent(row: dict[str, Any]) -> dict[str, Any]:
 
 def _row(value: bytes | ValueError, arrived_us: int) -> tuple[Any, ...]:
     if isinstance(value, ValueError):
-        return _refused(*value.args, arrived_us=arrived_us)
+        reason, message = value.args
+        return _refused(reason, message, arrived_us)
     try:
         event, time_us = read_event(value)
     except ValueError as error:
@@ -119,6 +121,7 @@ def _items(event: Event) -> tuple[Any, ...]:
 
 def _refused(reason: str, value: bytes, arrived_us: int) -> tuple[Any, ...]:
     sample = value[:_REFUSED_SAMPLE_BYTES].decode(errors="replace")
+    reason = reason[:_MAX_REASON_LENGTH]
     return (
         Kind.REFUSED,
         arrived_us,

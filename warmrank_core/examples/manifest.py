@@ -24,6 +24,7 @@ HISTORY_TAPES = (
 )
 # In these the last row of a key holds, and a snapshot now and then replaces all before it.
 PROFILE_TAPES = ("items", "item_counts", "users")
+# `tallies` holds the last minutes only; `forgotten` outlives every rebuild.
 _ALL_TAPES = (*HISTORY_TAPES, *PROFILE_TAPES, "tallies", "forgotten")
 
 
@@ -98,6 +99,10 @@ class Manifest(Struct):
     # first: the event time from which its examples may differ from those of the one before.
     changed_from_us: list[int] = []
     rebuilding: bool = False
+    # A rebuild is not over before it has come as far as the generation that it replaces.
+    rebuild_until_us: int = BEGINNING_US
+    # Files that hold a forgotten user may still exist, and go without the usual grace.
+    erasing: bool = False
     tapes: dict[str, Tape] = field(default_factory=lambda: {name: Tape() for name in _ALL_TAPES})
     segments: list[Segment] = []
     # Segments that are used up but may still lie in the inbox.

@@ -88,5 +88,5 @@ SCHEMAS = {
     ),
     # What the counters took in lately. `item` or `user` is 0 where only the other was counted.
     "tallies": pa.schema({"item": _KEY, "user": _KEY, "pair": _KEY, "time_us": _TIME, "kind": pa.int8()}),
-    "users": pa.schema({"user": _KEY, "profile": pa.binary()}),
+    "users": pa.schema({"user": _KEY, "profile": pa.binary()}),  # null once withdrawn
 }

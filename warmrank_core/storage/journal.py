@@ -27,7 +27,11 @@ def unseal(name: str, data: bytes, kind: type[_Entry]) -> _Entry:
         require_format(name, envelope.format)
         return msgspec.json.decode(envelope.body, type=kind)
     except ValueError as error:
-        raise WarmrankError(f"{name} is damaged ({error}); restore it from a back-up") from None
+        raise damaged(name, error) from None
+
+
+def damaged(name: str, cause: Exception) -> WarmrankError:
+    return WarmrankError(f"{name} is damaged ({cause}); restore it from a back-up")
 
 
 def require_format(name: str, found: int) -> None:
@@ -84,7 +88,9 @@ class Journal(Generic[_Entry]):
                 step = 1
 
     def _numbers(self) -> list[int]:
-        stems = (file.name.rpartition("/")[2].removesuffix(".json") for file in self._files.list(self._folder))
+        stems = (
+            file.name.rpartition("/")[2].removesuffix(".json") for file in self._files.list(self._folder)
+        )
         return [int(stem) for stem in stems if stem.isdecimal()]
 
     def _name(self, number: int) -> str:

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from warmrank_core.clock import now_us
-from warmrank_core.storage.journal import FORMAT, require_format
+from warmrank_core.storage.journal import FORMAT, damaged, require_format
 from warmrank_core.storage.seams import Files
 
 BLOCK_ROWS = 8192
-_FORMAT_KEY = b"warmrank.format"
+_FORMAT_KEY = "warmrank.format"
 _OPEN_FILES = 64
 # Building a dictionary costs more than it saves on these.
 _MOSTLY_DISTINCT = {"request_id", "request", "identity", "time_us", "fields", "query", "profile", "bag"}
@@ -94,8 +94,11 @@ class PartReader:
     def _file(self, name: str) -> pq.ParquetFile:
         with self._lock:
             if name not in self._open:
-                file = pq.ParquetFile(self.files.open(name), page_checksum_verification=True)
-                require_format(name, int(file.schema_arrow.metadata[_FORMAT_KEY]))
+                try:
+                    file = pq.ParquetFile(self.files.open(name), page_checksum_verification=True)
+                except pa.ArrowInvalid as error:
+                    raise damaged(name, error) from None
+                require_format(name, int(file.schema_arrow.metadata[_FORMAT_KEY.encode()]))
                 self._open[name] = file
                 if len(self._open) > _OPEN_FILES:
                     self._open.popitem(last=False)[1].close(force=True)
