@@ -4,8 +4,6 @@ An impression at time t sees events stamped before t - `join.settle_s`, which is
 can be, and never its own request's actions.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 import pyarrow as pa
 
@@ -15,17 +13,13 @@ from ingest.counting import ACTED, SHOWN, Counters, RecentTallies, Tallies
 from ingest.impressions import Shown
 from ingest.item_profiles import ItemProfiles
 from ingest.tape_writer import TapeWriter
-from ingest.trails import Trails
-from ingest.user_profiles import UserProfiles, fields_at
+from ingest.user_features import Asked, OfUsers, UserBatch
+from ingest.user_profiles import UserProfiles
 from warmrank_core.arrays import (
     Array,
-    distinct,
     equal_pairs,
     factorise,
-    offsets_of,
     owners_of,
-    position_in,
-    ranges,
 )
 from warmrank_core.clock import DAY_US, END_US, SECOND_US, to_us
 from warmrank_core.columns import flatten, to_lists, to_numpy
@@ -33,41 +27,12 @@ from warmrank_core.events.table import Kind
 from warmrank_core.examples.schemas import IMPRESSIONS
 from warmrank_core.features.affinities import ITEM_ID, Affinities
 from warmrank_core.features.counters import fading_rates
-from warmrank_core.features.situation import Numbers, item_numbers, user_numbers
-from warmrank_core.features.user_profile import (
-    HISTORY_ENTRY,
-    SEEN_LENGTH,
-    seen_times_us,
-    seen_words,
-    times_seen,
-)
+from warmrank_core.features.situation import Numbers, item_numbers
 from warmrank_core.keys import NO_KEY, mix
 from warmrank_core.settings import Settings
 
 # Events may come this much later than `join.settle_s` allows, and features still be exact.
 _GRACE_US = 60 * SECOND_US
-# A history that came up short for lack of the request's own actions would give them away.
-_SPARE_HISTORY = 16
-
-
-class _Asked(NamedTuple):
-    """The impressions to enrich: three arrays by impression, then four by shown item."""
-
-    requests: Array
-    users: Array
-    cutoffs_us: Array
-    offsets: Array
-    owners: Array
-    items: Array
-    item_rows: Array
-
-
-class _OfUsers(NamedTuple):
-    fields: list[str | None]
-    history_rows: Array
-    history_offsets: Array
-    numbers: Numbers
-    times_shown: Array
 
 
 class Enricher:
@@ -96,9 +61,10 @@ class Enricher:
     def enrich(self, shown: Shown, acted: Acted) -> pa.Table:
         """Count the new impressions and actions, and return the impressions with their features."""
         table, items = shown.table, flatten(shown.table["item"])
-        asked = _Asked(
+        asked = Asked(
             to_numpy(table["request"]),
             to_numpy(table["user"]),
+            to_numpy(table["time_us"]),
             to_numpy(table["time_us"]) - self._lag_us,
             shown.offsets,
             owners_of(shown.offsets),
@@ -118,13 +84,21 @@ class Enricher:
         of_users = self._of_users(asked, shown, acted, new, horizon_us)
         numbers = self._of_items(asked, new, horizon_us, of_users.times_shown)
         self._recent.extend(new, self.horizon_us)
+        return self._with_features(table, asked, of_users, numbers)
 
+    def save(self, expire_idle: bool = False) -> None:
+        idle_before_us = self._tapes.manifest.frontier_us - int(self._settings.profiles.idle_days * DAY_US)
+        self.items.save(idle_before_us, expire_idle)
+        self.users.save(idle_before_us, expire_idle)
+
+    def _with_features(self, table: pa.Table, asked: Asked, of_users: OfUsers, numbers: Numbers) -> pa.Table:
+        """Point to the state of each shown and remembered item, and compare the two."""
         history_owners = owners_of(of_users.history_offsets)
         states = self.items.states_at(
             np.concatenate((asked.item_rows, of_users.history_rows)),
             asked.cutoffs_us[np.concatenate((asked.owners, history_owners))],
         )
-        of_shown, of_history = np.split(states.chosen, [len(items)])
+        of_shown, of_history = np.split(states.chosen, [len(asked.items)])
         pool = (states.bags.offsets[:-1], states.bags.offsets[1:], states.bags.entries)
         affinities = Affinities([f"overlap.{ITEM_ID}", *self._tapes.manifest.affinities])
         numbers |= affinities.compute(pool, (of_history, of_users.history_offsets), (of_shown, asked.offsets))
@@ -137,12 +111,7 @@ class Enricher:
             **{name: to_lists(values.astype(np.float32), asked.offsets) for name, values in numbers.items()},
         )
 
-    def save(self, expire_idle: bool = False) -> None:
-        idle_before_us = self._tapes.manifest.frontier_us - int(self._settings.profiles.idle_days * DAY_US)
-        self.items.save(idle_before_us, expire_idle)
-        self.users.save(idle_before_us, expire_idle)
-
-    def _tallies(self, asked: _Asked, shown: Shown, acted: Acted) -> Tallies:
+    def _tallies(self, asked: Asked, shown: Shown, acted: Acted) -> Tallies:
         requests, users, items, times_us = (
             to_numpy(acted.table[column]) for column in ("request", "user", "item", "time_us")
         )
@@ -151,7 +120,7 @@ class Enricher:
             asked.items * shown.new_to_item,
             asked.users[asked.owners] * shown.new_to_user,
             np.zeros(len(asked.items), np.uint64),
-            asked.cutoffs_us[asked.owners] + self._lag_us,
+            asked.times_us[asked.owners],
             np.full(len(asked.items), SHOWN, np.int8),
         )
         kinds = np.full(len(items), ACTED, np.int8)
@@ -159,7 +128,7 @@ class Enricher:
             Tallies(items * counted, users * acted.new_to_user, mix(requests, items), times_us, kinds)
         )
 
-    def _of_items(self, asked: _Asked, new: Tallies, horizon_us: int, times_shown: Array) -> Numbers:
+    def _of_items(self, asked: Asked, new: Tallies, horizon_us: int, times_shown: Array) -> Numbers:
         catalogue, tallies = self.items.catalogue, self._recent.tallies.plus(new)
         keys, of_tally = factorise(tallies.item)
         rows = catalogue.find(keys)[of_tally]
@@ -175,75 +144,21 @@ class Enricher:
         ages_us = cutoffs_us[own] - actions.time_us[action]
         counts = counters.without(readings, own[ages_us >= 0], ages_us[ages_us >= 0])
 
-        times_us = cutoffs_us + self._lag_us
+        times_us = asked.times_us[asked.owners]
         first_seen_us = catalogue.first_seen_us[asked.item_rows]
         return item_numbers(
             counts, np.where(first_seen_us <= cutoffs_us, first_seen_us, END_US), times_shown, times_us
         )
 
-    def _of_users(self, asked: _Asked, shown: Shown, acted: Acted, new: Tallies, horizon_us: int) -> _OfUsers:
-        keys = distinct(np.concatenate((asked.users, new.user[len(asked.items) :])))
-        keys = keys[keys != NO_KEY]
-        profiles, who = self.users.get(keys), position_in(asked.users, keys)
-        first_shown = sum(not profiles[user].seen for user in distinct(who[who >= 0]).tolist())
-        lateness.note(self._tapes.manifest.lateness, Kind.USER, first_shown)
-        counters = Counters(
-            np.array([profile.counts for profile in profiles]).reshape(-1, 4),
-            np.array([profile.counted_us for profile in profiles], np.int64),
-            self._rates,
-        )
-        tallies = self._recent.tallies.plus(new)
-        known = len(self._recent.tallies.user)
-        readings = counters.replay(
-            position_in(tallies.user, keys), tallies, known, who, asked.cutoffs_us, horizon_us
-        )
+    def _of_users(self, asked: Asked, shown: Shown, acted: Acted, new: Tallies, horizon_us: int) -> OfUsers:
+        users = UserBatch(self.users, asked, shown.new_to_user, acted, self._rates)
+        lateness.note(self._tapes.manifest.lateness, Kind.USER, users.first_shown)
+        recent, length = self._recent.tallies, self._settings.profiles.history_length
+        readings = users.count(recent.plus(new), len(recent.user), horizon_us)
+        users.put_back(self.horizon_us, length)
+        return users.features(readings, self.items.catalogue, length)
 
-        length = self._settings.profiles.history_length
-        histories = Trails(
-            [profile.history for profile in profiles], *_history_entries(acted, keys), _entry_times_us
-        )
-        places, offsets = ranges(*histories.visible(who, asked.cutoffs_us, length + _SPARE_HISTORY))
-        owners, entries = owners_of(offsets), histories.entries.take(places)
-        own = entries["request"] == asked.requests[owners]
-        counts = counters.without(
-            readings, owners[own], asked.cutoffs_us[owners[own]] - entries["time_us"][own]
-        )
-        items, of_entry = factorise(entries["item"])
-        history_rows = self.items.catalogue.find(items)[of_entry]
-        kept = _last_of_each_list(~own & (history_rows >= 0), offsets, length)
-        history_offsets = offsets_of(np.bincount(owners[kept], minlength=len(who)))
-
-        times_us = asked.cutoffs_us + self._lag_us
-        fresh = shown.new_to_user & (who >= 0)[asked.owners]
-        words = seen_words(asked.items[fresh], times_us[asked.owners[fresh]])
-        seen = Trails([profile.seen for profile in profiles], words, who[asked.owners[fresh]], seen_times_us)
-        starts, ends = seen.visible(who, asked.cutoffs_us, SEEN_LENGTH)
-        last_seen_us = np.where(ends > starts, np.append(seen.times_us, 0)[ends - 1], END_US)
-
-        changes = zip(
-            profiles,
-            counters.counts.tolist(),
-            counters.counted_us.tolist(),
-            histories.stored(self.horizon_us, length),
-            seen.stored(self.horizon_us, SEEN_LENGTH),
-            strict=True,
-        )
-        for profile, its_counts, counted_us, history, its_seen in changes:
-            profile.counts, profile.counted_us = its_counts, counted_us
-            profile.history, profile.seen = history, its_seen
-        self.users.put(keys, profiles)
-        return _OfUsers(
-            [
-                fields_at(profiles[user], cutoff_us) if user >= 0 else None
-                for user, cutoff_us in zip(who.tolist(), asked.cutoffs_us.tolist(), strict=True)
-            ],
-            history_rows[kept],
-            history_offsets,
-            user_numbers(counts, history_offsets, last_seen_us, times_us),
-            times_seen(seen.entries, starts, ends, asked.items, asked.offsets),
-        )
-
-    def _advance_frontier(self, asked: _Asked, shown: Shown, acted: Acted) -> None:
+    def _advance_frontier(self, asked: Asked, shown: Shown, acted: Acted) -> None:
         manifest, horizon_us = self._tapes.manifest, self.horizon_us
         shown_us, acted_us = (
             to_numpy(shown.table["time_us"]),
@@ -258,28 +173,6 @@ class Enricher:
                 manifest.lateness, Kind.IMPRESSION, len(shown_us), shown_us[shown.prompted_us < horizon_us]
             )
             lateness.note(manifest.lateness, Kind.ACTION, len(acted_us), acted_us[acted_us < horizon_us])
-
-
-def _history_entries(acted: Acted, users: Array) -> tuple[Array, Array]:
-    """New history entries in time order, and whose each is."""
-    actions = acted.table.filter(acted.new_to_user).sort_by(
-        [("time_us", "ascending"), ("identity", "ascending")]
-    )
-    entries = np.empty(len(actions), HISTORY_ENTRY)
-    for column in ("item", "request", "time_us"):
-        entries[column] = to_numpy(actions[column])
-    return entries, position_in(to_numpy(actions["user"]), users)
-
-
-def _last_of_each_list(chosen: Array, offsets: Array, length: int) -> Array:
-    """The mask, with no more than the last `length` chosen in each list."""
-    before = offsets_of(chosen)
-    kept: Array = chosen & (before[offsets[1:]][owners_of(offsets)] - before[:-1] <= length)
-    return kept
-
-
-def _entry_times_us(entries: Array) -> Array:
-    return entries["time_us"]
 
 
 def _with_columns(table: pa.Table, **added: pa.Array) -> pa.Table:

@@ -153,19 +153,7 @@ def _impressions(
     leads = owners[offsets[:-1]]
     queries = query_of[leads]
 
-    def listed(column: str) -> pa.Array:
-        return flatten_like(events[column], slots.offsets)
-
-    # A logged query repeats the items to which the rank call gave features, or which it explored.
-    in_queries = np.flatnonzero(query_of[slots.event] == slots.event)
-    in_query = np.append(in_queries, -1)[position_in(slots.pair[emitted], slots.pair[in_queries])]
-
-    def from_either(column: str) -> pa.Array:
-        return pc.coalesce(listed(column).take(emitted), take_or_null(listed(column), in_query))
-
-    positions = to_numpy(listed("position"), fill=-1)[emitted]
-    positions = np.where(positions < 0, emitted - slots.offsets[owners] + 1, positions).astype(np.int32)
-    own_fields = _merged(listed("own_fields").take(emitted), take_or_null(listed("own_fields"), in_query))
+    details = _item_details(events, slots, emitted, query_of)
     table = pa.table(
         {
             "request_id": events["request_id"].take(leads),
@@ -177,10 +165,7 @@ def _impressions(
             "arm": take_or_null(events["arm"], queries),
             "query": _merged(whole(events["fields"]).take(leads), take_or_null(events["fields"], queries)),
             "item": to_lists(slots.item[emitted], offsets),
-            "position": to_lists(positions, offsets),
-            "own_fields": to_lists(own_fields, offsets),
-            "baseline_score": to_lists(from_either("baseline_score"), offsets),
-            "explored": to_lists(from_either("explored"), offsets),
+            **{name: to_lists(values, offsets) for name, values in details.items()},
         }
     )
     pairs, known_pairs = slots.pair[emitted], slots.pair[before.slots]
@@ -191,6 +176,25 @@ def _impressions(
     first_new = len(old) + position_in(requests[leads], requests[len(old) :])
     prompted_us = np.maximum(times_us[leads], times_us[first_new])
     return Shown(table, offsets, slots.ids.take(emitted), new_to_item, new_to_user, replaced, prompted_us)
+
+
+def _item_details(events: pa.Table, slots: _Slots, emitted: Array, query_of: Array) -> dict[str, pa.Array]:
+    """A logged query repeats the items to which the rank call gave features, or which it explored."""
+    in_queries = np.flatnonzero(query_of[slots.event] == slots.event)
+    in_query = np.append(in_queries, -1)[position_in(slots.pair[emitted], slots.pair[in_queries])]
+
+    def of_impression_and_query(column: str) -> tuple[pa.Array, pa.Array]:
+        listed = flatten_like(events[column], slots.offsets)
+        return listed.take(emitted), take_or_null(listed, in_query)
+
+    stated = to_numpy(flatten_like(events["position"], slots.offsets), fill=-1)[emitted]
+    in_list = emitted - slots.offsets[slots.event[emitted]] + 1
+    return {
+        "position": pa.array(np.where(stated < 0, in_list, stated).astype(np.int32)),
+        "own_fields": _merged(*of_impression_and_query("own_fields")),
+        "baseline_score": pc.coalesce(*of_impression_and_query("baseline_score")),
+        "explored": pc.coalesce(*of_impression_and_query("explored")),
+    }
 
 
 def _distinct_lines(events: pa.Table, requests: Array) -> Array:

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from ingest.land import Lander
 from tests import services
-from tests.ingest.reference import Reference, assert_right
+from tests.ingest.reference import assert_right
 from tests.ingest.traffic import shopping
 from tests.pipeline import START_US, impression
 from warmrank_core.clock import DAY_US, now_us
@@ -129,7 +129,7 @@ def test_two_landers_in_a_group_give_the_same_examples_as_one(pipeline, kafka_se
         time.sleep(0.5)  # The mock broker fails a follower whose request comes after the leader's.
         return assign(*arguments)
 
-    monkeypatch.setattr(RoundRobinPartitionAssignor, "assign", assign_slowly)
+    monkeypatch.setattr(RoundRobinPartitionAssignor, "assign", staticmethod(assign_slowly))
 
     def land(lander, own):
         def all_landed():
@@ -147,7 +147,7 @@ def test_two_landers_in_a_group_give_the_same_examples_as_one(pipeline, kafka_se
         produce(kafka_settings, kafka_settings.topic, keyed)
         list(pool.map(land, (first, second), landed))
     assert all(landed)
-    assert drained(pipeline).labels() == Reference(events).labels()
+    assert_right(drained(pipeline).examples(), events)
 
 
 def test_offsets_that_the_log_deleted_reach_the_manifest(pipeline):
