@@ -6,6 +6,7 @@ import sys
 import click
 
 from warmrank.commands.options import port_option, say
+from warmrank_core.heartbeat import RoleName, reports
 from warmrank_core.load_settings import load_settings, with_overrides
 from warmrank_core.settings import Settings
 
@@ -20,6 +21,13 @@ def _start(role: str, settings: Settings, port: int | None = None, supervised: b
     if supervised:
         stop_with_parent()
     return settings if port is None else with_overrides(settings, {"serving": {"port": port}})
+
+
+def _offer_metrics(role: RoleName, settings: Settings, ports_on: int = 0) -> None:
+    if port := settings.monitoring.metrics_port:
+        from warmrank.role_metrics import serve_metrics
+
+        serve_metrics(role, settings, port + ports_on)
 
 
 @click.command()
@@ -48,7 +56,9 @@ def ingest(supervised: bool) -> None:
     from ingest.role import IngestRole
     from warmrank.up import stop_signal
 
-    IngestRole(_start("ingest", load_settings(), supervised=supervised), stop_signal()).run()
+    settings = _start("ingest", load_settings(), supervised=supervised)
+    _offer_metrics("ingest", settings)
+    IngestRole(settings, stop_signal()).run()
 
 
 @click.command()
@@ -58,7 +68,10 @@ def trainer(supervised: bool) -> None:
     from trainer.role import TrainerRole
     from warmrank.up import stop_signal
 
-    TrainerRole(_start("trainer", load_settings(), supervised=supervised), stop_signal()).run()
+    settings = _start("trainer", load_settings(), supervised=supervised)
+    # Under `up`, ingest has the port itself.
+    _offer_metrics("trainer", settings, ports_on=int(supervised))
+    TrainerRole(settings, stop_signal()).run()
 
 
 @click.command()
@@ -86,7 +99,6 @@ def shop() -> None:
 @click.argument("role", type=click.Choice(["ingest", "trainer"]))
 def health(role: str) -> None:
     """Exit with 0 if a role is alive on this host, as a container's health check."""
-    from warmrank_core.heartbeat import reports
     from warmrank_core.storage.backends import open_store
 
     if (role, socket.gethostname()) not in (
