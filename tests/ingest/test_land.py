@@ -26,11 +26,6 @@ from warmrank_core.storage.backends import open_log
 from warmrank_core.storage.seams import Poll
 
 
-@pytest.fixture(autouse=True)
-def short_polls(monkeypatch):
-    monkeypatch.setattr("ingest.land._POLL_S", 0.2)
-
-
 @pytest.fixture(params=["sqlite", "kafka"])
 def kafka(request):
     return request.getfixturevalue("kafka_settings") if request.param == "kafka" else KafkaSettings()
