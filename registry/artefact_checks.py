@@ -9,6 +9,8 @@ from warmrank_core.settings import GateSettings
 MAX_PARITY_ERROR = 1e-3
 # Two timings of one model on a busy machine differ by about this much.
 TIMING_NOISE = 1.25
+# No examples are to blame when one of these fails.
+CHECKS_OF_SERVING = ("trial load", "parity", "latency")
 
 
 def artefact_checks(evidence: Evidence, settings: GateSettings) -> list[Check]:

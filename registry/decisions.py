@@ -5,15 +5,13 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from registry.records import MAIN, Arm, Decision, Experiment, Lineage, Progress, SetAside, State, Version
-from warmrank_core.clock import DAY_US
+from warmrank_core.clock import BEGINNING_US, DAY_US
 from warmrank_core.errors import WarmrankError
 from warmrank_core.settings import Settings
 
 CANARY = "canary"
 # So that an operator can still override the gate, or try a rejected version in an experiment.
 _OTHER_FOLDERS_KEPT = 2
-# The usual label rate follows new versions at this pace, so that no single run can redefine it.
-_RATE_PACE = 0.3
 
 Lookup = Callable[[int], Version]
 
@@ -36,9 +34,11 @@ def promoted(state: State, record: Version, folder: str, settings: Settings, now
         after = replace(
             after, experiment=Experiment(f"{CANARY}-{record.version}", (arm,), now_us, canary=True)
         )
-        reason += f"; served to {arm.share:.0%} of users as a canary"
+        reason += f"; served to {100 * arm.share:g}% of users as a canary"
     elif record.lineage == MAIN:
         after = _with_live(after, record.version, now_us)
+        if settings.gate.canary_share and state.experiment:
+            reason += f"; no canary, since the experiment {state.experiment.name} is running"
     return Decision("promoted", now_us, reason, pruned(after, settings), record.version, record)
 
 
@@ -63,20 +63,21 @@ def overridden(state: State, record: Version, settings: Settings, now_us: int, r
 
 
 def rolled_back(
-    state: State, target: int | None, lookup: Lookup, settings: Settings, now_us: int, reason: str = ""
+    state: State,
+    target: int | None,
+    lookup: Lookup,
+    settings: Settings,
+    now_us: int,
+    reason: str = "",
+    frontier_us: int = BEGINNING_US,
 ) -> Decision:
     """Withdraw the versions after `target`, by default the live one, and set aside what they learned from.
 
-    Otherwise the next run would learn the same data, and promote the same fault.
+    Otherwise the next run would learn the same data, and promote the same fault. The span reaches to
+    `frontier_us`, as the fault may have gone on until it was noticed.
     """
     lineage = state.lineage()
-    if target is None:
-        place = (
-            lineage.promoted.index(state.live) if state.live in lineage.promoted else len(lineage.promoted)
-        )
-        if not place:
-            raise WarmrankError("there is no earlier version to go back to")
-        target = lineage.promoted[place - 1]
+    target = target or _before_live(state)
     record = lookup(target)
     if target not in lineage.promoted[:-1]:
         choices = ", ".join(map(str, lineage.promoted[:-1])) or "none"
@@ -86,12 +87,21 @@ def rolled_back(
     place = lineage.promoted.index(target) + 1
     withdrawn = lineage.promoted[place:]
     reason = reason or f"rolled back from version {withdrawn[-1]} by an operator"
-    suspect = SetAside(record.progress.until_us + 1, lookup(withdrawn[-1]).held_out.to_us, reason)
-    progress = replace(lineage.progress, unseen=(), until_us=record.progress.until_us)
-    lineage = replace(lineage, promoted=lineage.promoted[:place], progress=progress, waits=0, rejections=0)
-    after = with_set_aside(_with_lineage(_without_canary(state), MAIN, lineage), suspect, settings)
+    until_us = max(frontier_us, *(lookup(version).held_out.to_us for version in withdrawn))
+    # It reads on from where the withdrawn versions stopped, with what the target knew.
+    reached = lineage.progress
+    progress = replace(record.progress, generation=reached.generation, position=reached.position, unseen=())
+    lineage = Lineage(lineage.promoted[:place], lineage.promoted_us, progress)
+    after = _with_lineage(_without_canary(state), MAIN, lineage)
+    after = with_set_aside(after, SetAside(record.progress.until_us + 1, until_us, reason), settings)
     after = pruned(_with_live(after, target, now_us), settings)
     return Decision("rolled back", now_us, reason, after, target, withdrawn=withdrawn)
+
+
+def canary_passed(state: State, settings: Settings, now_us: int, reason: str) -> Decision:
+    lineage = replace(state.lineage(), promoted_us=now_us)
+    after = _with_live(_with_lineage(_without_canary(state), MAIN, lineage), lineage.parent, now_us)
+    return Decision("promoted", now_us, reason, pruned(after, settings), lineage.parent)
 
 
 def without_damaged(state: State, version: int, cause: str, now_us: int, lookup: Lookup) -> Decision:
@@ -103,11 +113,7 @@ def without_damaged(state: State, version: int, cause: str, now_us: int, lookup:
         if version in lineage.promoted:
             rest = tuple(kept for kept in lineage.promoted if kept != version)
             progress = lookup(rest[-1]).progress if rest else Progress()
-            after = _with_lineage(
-                after,
-                name,
-                Lineage(rest, lineage.promoted_us, progress, lineage.usual_label_rate if rest else None),
-            )
+            after = _with_lineage(after, name, Lineage(rest, lineage.promoted_us, progress))
     if state.experiment and version in (arm.version for arm in state.experiment.arms):
         after = replace(after, experiment=None)
     if state.live == version:
@@ -135,10 +141,11 @@ def unpinned(state: State, settings: Settings, now_us: int) -> Decision:
     )
 
 
-def accepted(state: State, now_us: int) -> Decision:
+def accepted(state: State, frontier_us: int, now_us: int) -> Decision:
+    """It covers what has come in and is not yet learned: neither an earlier outage nor the next one."""
     lineages = {name: replace(lineage, retry_at=(0, 0)) for name, lineage in state.lineages.items()}
-    after = replace(state, accepted_until_us=now_us, lineages=lineages)
-    return Decision("accepted", now_us, "an operator accepted the shift in the label rate as real", after)
+    after = replace(state, accepted_us=(state.lineage().progress.until_us, frontier_us), lineages=lineages)
+    return Decision("accepted", now_us, "an operator accepted the present shift as real", after)
 
 
 def with_set_aside(state: State, span: SetAside, settings: Settings) -> State:
@@ -169,17 +176,20 @@ def pruned(state: State, settings: Settings) -> State:
     )
 
 
+def _before_live(state: State) -> int:
+    promoted = state.lineage().promoted
+    if state.live in promoted[1:]:
+        return promoted[promoted.index(state.live) - 1]
+    hint = "; see `warmrank unpin` and `warmrank pin`" if state.pinned else ""
+    raise WarmrankError(f"there is no earlier version to go back to{hint}")
+
+
 def _with_parent(lineage: Lineage, record: Version, now_us: int) -> Lineage:
-    rate = record.trained_on.positives / record.trained_on.examples
-    usual = lineage.usual_label_rate
     return replace(
         lineage,
         promoted=(*(version for version in lineage.promoted if version != record.version), record.version),
         promoted_us=now_us,
         progress=record.progress,
-        usual_label_rate=rate
-        if usual is None or record.shift_accepted
-        else usual + _RATE_PACE * (rate - usual),
         waits=0,
         rejections=0,
         retry_at=(0, 0),

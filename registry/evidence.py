@@ -20,6 +20,8 @@ class Evidence:
     trained_label_rate: float
     trained_examples: int = 0
     usual_label_rate: float | None = None
+    # The live version's AUC on its own holdout; None once a fall from that has lasted or been accepted.
+    usual_auc: float | None = None
     # The share of rows that have each feature, less its usual share: negative when it goes missing.
     feature_shifts: dict[str, float] = field(default_factory=dict)
     # True once a shift has lasted, or an operator has accepted it.

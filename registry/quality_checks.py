@@ -29,6 +29,7 @@ MAX_NDCG_FALL = 0.02
 MAX_MISCALIBRATION = 2.0
 MAX_SLICE_RISE = 0.05
 MIN_SLICE_CLASS = 30
+SIGNAL = "signal"
 
 
 def quality_checks(evidence: Evidence, clusters: Clusters, settings: GateSettings) -> list[Check]:
@@ -50,6 +51,7 @@ def quality_checks(evidence: Evidence, clusters: Clusters, settings: GateSetting
         _log_loss(candidate, live, settings.max_loss_rise, share),
         _worst_case(candidate, live, 2 * settings.max_loss_rise, share),
         _floor(candidate, live, constant(evidence.trained_label_rate)),
+        _signal(candidate, live, evidence.usual_auc, share),
         _auc(candidate, live),
         _ndcg(candidate, live),
         _calibration(candidate, live),
@@ -105,6 +107,32 @@ def _floor(candidate: Judged, live: Judged, constant: Judged) -> Check:
         passed = None
         words += ": worse than no model, and not clearly better than the live version"
     return _loss_check("constant predictor", passed, candidate, constant, rise, 0, words)
+
+
+def _signal(candidate: Judged, live: Judged, usual_auc: float | None, share: float) -> Check:
+    """On wrong labels, a model that has learned to say nothing beats a good one in log loss.
+
+    So where the live version has lost its skill, a candidate must rank better. It can only if tastes turned.
+    """
+    ours, theirs = candidate.auc.estimate(OBJECTION_TAIL), live.auc.estimate(OBJECTION_TAIL)
+    half_usual = (0.5 + (usual_auc or 0.5)) / 2
+    usual = f" (usually {usual_auc:.3f})" if usual_auc else ""
+    words = f"on this holdout the live version's AUC is {theirs.value:.3f}{usual}"
+    passed: bool | None = True
+    if theirs.low > 0.5 and theirs.high >= half_usual:
+        words += ": the labels make sense to it"
+    elif _ranking_gain(candidate, live, OBJECTION_TAIL * share) > 0:
+        words += ", and the candidate ranks clearly better"
+    else:
+        passed = None if ours.low > 0.5 else False
+        words += f", and the candidate ranks no better (AUC {ours.value:.3f}): the labels may be wrong"
+    return _check(SIGNAL, passed, usual_auc or 0.5, theirs, half_usual, len(live.labels), words)
+
+
+def _ranking_gain(candidate: Judged, live: Judged, tail: float) -> float:
+    """A lower bound. AUC also rewards knowing who acts, which outlives labels put on the wrong items."""
+    has_lists = len(live.labels) >= 2 * live.clusters.requests
+    return (candidate.ndcg() - live.ndcg() if has_lists else candidate.auc - live.auc).estimate(tail).low
 
 
 def _auc(candidate: Judged, live: Judged) -> Check:

@@ -6,10 +6,18 @@ from msgspec import Struct, field
 
 from registry.checks import Check
 from warmrank_core.clock import BEGINNING_US
-from warmrank_core.measures.estimates import Quality
+from warmrank_core.measures.estimates import Estimate, Quality
 
-MAIN = "main"
+MAIN, CONTROL = "main", "control"
 Span = tuple[int, int]
+
+
+class SetAside(Struct, frozen=True):
+    """A span of event time that is neither trained nor judged on."""
+
+    from_us: int
+    to_us: int
+    reason: str
 
 
 class Progress(Struct, frozen=True):
@@ -25,6 +33,9 @@ class Progress(Struct, frozen=True):
     positives: int = 0
     # Labels that were revised after it had passed them.
     revised: int = 0
+    # The label rate of recent holdouts, and the latest spans that were passed over for being far from it.
+    usual_label_rate: float | None = None
+    passed_over: tuple[SetAside, ...] = ()
 
 
 class Counts(Struct, frozen=True):
@@ -33,14 +44,6 @@ class Counts(Struct, frozen=True):
     positives: int
     from_us: int
     to_us: int
-
-
-class SetAside(Struct, frozen=True):
-    """A span of event time that is neither trained nor judged on."""
-
-    from_us: int
-    to_us: int
-    reason: str
 
 
 class FeatureRows(Struct, frozen=True):
@@ -88,12 +91,10 @@ class Version(Struct, frozen=True, kw_only=True):
 
 
 class Lineage(Struct, frozen=True):
-    # The versions that passed the gate, were not rolled back and still have their folder. The last is the parent.
+    # The versions that passed the gate, were not rolled back and have their folder. The last is the parent.
     promoted: tuple[int, ...] = ()
     promoted_us: int | None = None
     progress: Progress = field(default_factory=Progress)
-    # The label rate that recent versions trained on.
-    usual_label_rate: float | None = None
     # Since the last promotion: looks that ended in "wait", and rejections.
     waits: int = 0
     rejections: int = 0
@@ -122,6 +123,31 @@ class Experiment(Struct, frozen=True):
     canary: bool = False
 
 
+class ArmResult(Struct, frozen=True):
+    name: str
+    version: int | None
+    share: float
+    users: int
+    examples: int
+    positives: int
+    rate: float | None
+    # Relative to the control: 0.04 is 4% more actions per example. None until there are enough users.
+    lift: Estimate | None
+    # None for the control.
+    verdict: Literal["better", "worse", "undecided"] | None
+
+
+class Result(Struct, frozen=True):
+    """How an experiment stands, or stood when it stopped. The control is the first arm."""
+
+    name: str
+    canary: bool
+    started_us: int
+    arms: tuple[ArmResult, ...]
+    split_warning: str | None
+    stopped_us: int | None = None
+
+
 class State(Struct, frozen=True):
     live: int | None = None
     live_since_us: int = 0
@@ -131,12 +157,15 @@ class State(Struct, frozen=True):
     # The folder of each version that still has one.
     folders: dict[int, str] = {}
     set_aside: tuple[SetAside, ...] = ()
-    # Shifts in the label rate up to this event time have been accepted by an operator.
-    accepted_until_us: int = BEGINNING_US
+    # A shift that touches this span of event time has been accepted by an operator.
+    accepted_us: Span = (BEGINNING_US, BEGINNING_US)
     experiment: Experiment | None = None
 
     def lineage(self, name: str = MAIN) -> Lineage:
         return self.lineages.get(name, Lineage())
+
+    def version_of(self, arm: Arm) -> int | None:
+        return arm.version or self.lineage(arm.name).parent
 
 
 DecisionKind = Literal[
@@ -161,3 +190,5 @@ class Decision(Struct, frozen=True):
     version: int | None = None
     record: Version | None = None
     withdrawn: tuple[int, ...] = ()
+    # Of the experiment that the decision stopped.
+    result: Result | None = None

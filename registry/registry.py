@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from registry.records import Decision, State, Version
+from registry.records import Decision, Result, State, Version
 from warmrank_core.clock import now_us
 from warmrank_core.errors import NotFoundError
 from warmrank_core.storage.journal import Journal
@@ -20,6 +20,7 @@ class Registry:
         self.files = files
         self._journal = Journal(files, "decisions", Decision)
         self._records: dict[int, tuple[int, dict[str, object]]] = {}
+        self._results: list[Result] = []
         self._read_to = 0
         self._lock = threading.Lock()
 
@@ -34,7 +35,7 @@ class Registry:
         return [self._journal.read(number) for number in range(after + 1, self.last()[0] + 1)]
 
     def decide(self, make: Callable[[State], Decision | None]) -> Decision | None:
-        """Commit what `make` decides on the latest state, asking it again if another decision got in first."""
+        """Commit what `make` decides on the latest state, asking again if another decision got in first."""
         while True:
             number, last = self.last()
             before = last.state if last else State()
@@ -62,6 +63,11 @@ class Registry:
         self._catch_up()
         return [self.version(number) for number in sorted(self._records)[-last if last else 0 :]]
 
+    def results(self) -> list[Result]:
+        """Of the experiments that have stopped, oldest first."""
+        self._catch_up()
+        return list(self._results)
+
     def new_folder(self) -> str:
         return f"{VERSIONS}/{now_us():017d}-{os.urandom(4).hex()}"
 
@@ -83,6 +89,8 @@ class Registry:
                 self._read_to += 1
                 if decision.record:
                     self._records[decision.record.version] = (self._read_to, {})
+                if decision.result:
+                    self._results.append(decision.result)
                 if decision.kind == "overridden" and decision.version:
                     self._records[decision.version][1].update(status="promoted", rolled_back=False)
                 for version in decision.withdrawn:

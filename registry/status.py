@@ -64,12 +64,13 @@ def read_status(
     waiting = []
     if next_event_us is not None:
         waiting.append(
-            f"{manifest.ledger.pending:,} events are pending; the next is joined {_when(next_event_us, now_us)}"
+            f"{manifest.ledger.pending:,} events are pending; "
+            f"the next is joined {_when(next_event_us, now_us)}"
         )
     if next_label_us is not None:
         waiting.append(
-            f"{totals.waiting:,} examples are pending until their {duration(to_us(settings.join.window_s))} window "
-            f"closes; the next is due {_when(next_label_us, now_us)}"
+            f"{totals.waiting:,} examples are pending until their {duration(to_us(settings.join.window_s))} "
+            f"window closes; the next is due {_when(next_label_us, now_us)}"
         )
     waiting += [f"the trainer is {report.activity}" for report in roles if report.activity]
     return Status(
@@ -90,7 +91,7 @@ def read_status(
         lag=sum(report.lag or 0 for report in roles),
         rebuilding=manifest.rebuilding,
         waiting=waiting,
-        set_aside=state.set_aside,
+        set_aside=(*state.set_aside, *state.lineage().progress.passed_over),
         experiment=state.experiment,
         roles=roles,
         unsent_features=sorted({name for report in roles for name in report.unsent_features}),

@@ -1,14 +1,15 @@
 """What an operator can ask for. Each is a route of the server, and works on a data folder without one too."""
 
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
-from registry import decisions, runs
+from registry import decisions, experiments, runs
 from registry.describe import describe_decision
-from registry.records import Decision, State, Version
+from registry.records import Decision, Result, State, Version
 from registry.registry import Registry
 from registry.runs import Outcome, Request
 from registry.status import Status, read_status
@@ -19,6 +20,9 @@ from warmrank_core.examples.manifest import Manifest, Order, manifests, orders
 from warmrank_core.heartbeat import reports
 from warmrank_core.settings import Settings
 from warmrank_core.storage.backends import open_files, open_store
+
+if TYPE_CHECKING:
+    from registry.results import Scoreboard
 
 Cause = Literal["duplicate", "outside_window", "unmatched", "refused", "excluded"]
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -122,7 +126,14 @@ class Operations:
         """Go back to a version, by default the one before the live one."""
 
         def rolled_back(state: State) -> Decision:
-            decision = decisions.rolled_back(state, version, self.registry.version, self.settings, now_us())
+            decision = decisions.rolled_back(
+                state,
+                version,
+                self.registry.version,
+                self.settings,
+                now_us(),
+                frontier_us=self._frontier_us(),
+            )
             self._verify(decision.version)
             return decision
 
@@ -141,8 +152,44 @@ class Operations:
 
     @_changes
     def accept(self) -> Decided:
-        """Take the present shift in the label rate as real, and learn from it."""
-        return self.decide(lambda state: decisions.accepted(state, now_us()))
+        """Take the present shift in the labels as real, and learn from it."""
+        return self.decide(lambda state: decisions.accepted(state, self._frontier_us(), now_us()))
+
+    @_reads
+    def experiment(self) -> Result | None:
+        """How the running experiment or canary stands; null if there is none."""
+        state = self.registry.state()
+        return self._scoreboard.result(state) if state.experiment else None
+
+    @_reads
+    def experiments(self) -> list[Result]:
+        """The final results of those that have stopped, oldest first."""
+        return self.registry.results()
+
+    @_changes
+    def experiment_start(self, name: str, arms: dict[str, float]) -> Decided:
+        """Serve each arm, a version's number or a variant's name, to its share of users."""
+
+        def started(state: State) -> Decision:
+            decision = experiments.started(state, name, arms, self.settings, now_us())
+            assert decision.state.experiment
+            for arm in decision.state.experiment.arms:
+                self._verify(state.version_of(arm))
+            return decision
+
+        return self.decide(started)
+
+    @_changes
+    def experiment_stop(self) -> Result:
+        """Record the result, and serve the live version to everyone. A canary is rolled back."""
+
+        def stopped(state: State) -> Decision:
+            result = self._scoreboard.result(state)
+            return experiments.stopped(state, result, self.registry.version, self.settings, now_us())
+
+        decision = self.registry.decide(stopped)
+        assert decision and decision.result
+        return decision.result
 
     @_changes
     def rebuild(self) -> Ordered:
@@ -160,7 +207,7 @@ class Operations:
             raise WarmrankError(
                 f"the span ends at {iso(span_us[1])}, which is not after its start, {iso(span_us[0])}"
             )
-        note = "the next candidate starts from before that span; to stop serving what was learned from it, roll back"
+        note = "the next candidate starts from before that span; roll back to stop serving what it taught"
         return Ordered(self._order(Order("exclude", span_us=span_us)), [note])
 
     @_changes
@@ -193,6 +240,16 @@ class Operations:
         decision = self.registry.decide(make)
         assert decision is not None
         return _decided(self.registry.last()[0], decision)
+
+    @cached_property
+    def _scoreboard(self) -> "Scoreboard":
+        from registry.results import Scoreboard
+
+        return Scoreboard(self.files)
+
+    def _frontier_us(self) -> int:
+        manifest = self._manifest()
+        return max(manifest.frontier_us, manifest.rebuild_until_us)
 
     def _verify(self, version: int | None) -> None:
         from warmrank_core.model.artefact import load_artefact

@@ -12,12 +12,16 @@ from registry import runs
 from registry.describe import describe_decision
 from registry.records import MAIN
 from registry.registry import Registry
+from registry.results import Scoreboard
 from registry.runs import Outcome, Request
+from registry.status import read_status
+from trainer.canary import judge_canary
 from trainer.plan import Plan, Waiting, plan_run
 from trainer.process import WorkerProcess
+from trainer.webhook import Webhook
 from warmrank_core.clock import now_us, to_us
 from warmrank_core.errors import UnavailableError, WarmrankError
-from warmrank_core.examples.manifest import manifests
+from warmrank_core.examples.manifest import Manifest, manifests
 from warmrank_core.examples.reader import open_tapes
 from warmrank_core.heartbeat import Heartbeat
 from warmrank_core.role_log import reporting_failure
@@ -25,6 +29,7 @@ from warmrank_core.settings import Settings
 from warmrank_core.storage.backends import open_files, open_store
 
 _TICK_S = 0.5
+_WATCH_EVERY_S = 2
 _SWEEP_EVERY_S = 600
 _LEAST_RETRY_S = 2
 logger = logging.getLogger(__name__)
@@ -37,6 +42,9 @@ class TrainerRole:
         self._registry, self._manifests = Registry(self._files), manifests(self._files)
         self._heartbeat = Heartbeat(self._store, "trainer", lease="trainer")
         self._announced = self._registry.last()[0]
+        self._scoreboard = Scoreboard(self._files)
+        url = settings.monitoring.webhook_url
+        self._webhook = Webhook(url, stop) if url else None
         self._spare: WorkerProcess | None = None
         self._next_run_s: dict[str, float] = {}
         # For each lineage: what it waits for, and the lengths of the journals when that was found.
@@ -48,6 +56,8 @@ class TrainerRole:
         )
         scheduler.add_job(self._tick, "interval", seconds=_TICK_S)
         scheduler.add_job(self._announce, "interval", seconds=_TICK_S)
+        scheduler.add_job(self._judge_canary, "interval", seconds=_WATCH_EVERY_S)
+        scheduler.add_job(self._watch_for_stall, "interval", seconds=_WATCH_EVERY_S)
         scheduler.add_job(self._sweep, "interval", seconds=_SWEEP_EVERY_S)
         with self._heartbeat:
             logger.info(
@@ -123,6 +133,21 @@ class TrainerRole:
                         describe_decision(decision),
                         extra={"decision": decision.kind, "version": decision.version},
                     )
+                    if self._webhook:
+                        self._webhook.decided(decision)
+
+    def _judge_canary(self) -> None:
+        with reporting_failure(self._heartbeat.report, "judging the canary"):
+            if self._heartbeat.holds_lease:
+                judge_canary(self._registry, self._scoreboard, self._settings, now_us())
+
+    def _watch_for_stall(self) -> None:
+        with reporting_failure(self._heartbeat.report, "watching for a stall"):
+            if self._webhook and self._heartbeat.holds_lease:
+                manifest = self._manifests.head()[1] or Manifest()
+                self._webhook.watch(
+                    read_status(manifest, self._registry, self._store, self._settings, now_us())
+                )
 
     def _sweep(self) -> None:
         with reporting_failure(self._heartbeat.report, "pruning versions"):

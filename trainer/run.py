@@ -4,35 +4,32 @@ import time
 from collections.abc import Callable
 
 import numpy as np
-from msgspec.structs import replace
 
 from registry import decisions
-from registry.checks import Verdict
 from registry.evidence import Evidence
-from registry.gate import decide
-from registry.records import Decision, Lineage, SetAside, State, Version
+from registry.records import Decision, State, Version
 from registry.registry import Registry
+from trainer import verdicts
 from trainer.evidence import Holdout, Served, latency_ms, prepare_to_serve
 from trainer.export import export
 from trainer.forget import drop_users
 from trainer.model import Model, load_model
-from trainer.plan import Plan, counts
+from trainer.plan import Plan, counts, has_new_orders
 from trainer.rules import strongest_rules
 from trainer.train import rows_by_feature, train
 from warmrank_core.arrays import Array
+from warmrank_core.clock import to_us
 from warmrank_core.examples.tapes import Tapes
 from warmrank_core.load_settings import with_overrides
 from warmrank_core.measures.estimates import Quality
-from warmrank_core.measures.quality import log_loss, measure
+from warmrank_core.measures.quality import measure
 from warmrank_core.model.artefact import load_artefact
 from warmrank_core.model.bundle import DamagedError
 from warmrank_core.model.scorer import Scorer, probability
 from warmrank_core.settings import Settings
 
-# After this many looks without a clear answer the candidate is rejected, so that learning cannot wait for ever.
-_MAX_WAITS = 5
-# After this many rejections in a row, the data is taken to be at fault.
-_MAX_REJECTIONS = 2
+# A fall in skill is real once it has outlasted this many looks, and gate.shift_lasts_s.
+_LOOKS_TO_LAST = 2
 
 
 class Run:
@@ -63,9 +60,11 @@ class Run:
         holdout = Holdout(self._tapes, plan.holdout)
         served = prepare_to_serve(model, export(model), trained, holdout, self._settings.serving.int8)
         evidence = self._evidence(model, served, live, holdout, presence_before)
-        verdict = self._verdict(evidence)
+        verdict = verdicts.reach(plan, evidence, self._settings)
         if verdict.outcome == "wait":
-            return self._commit(lambda state: self._waited(state, verdict))
+            return self._commit(
+                lambda state: verdicts.waited(state, plan, verdict, self._settings, self._clock())
+            )
 
         folder = self._registry.new_folder()
         served.artefact.save(files, folder)
@@ -94,7 +93,7 @@ class Run:
             int8=served.scorer.int8,
             seconds=round(time.monotonic() - started, 2),
         )
-        decision = self._commit(lambda state: self._judged(state, record, folder))
+        decision = self._commit(lambda state: verdicts.judged(state, plan, record, folder, self._settings))
         if decision is None:
             self._registry.delete_folder(folder)
         return decision
@@ -117,7 +116,8 @@ class Run:
             slices=holdout.slices(model.spec),
             trained_label_rate=learned.positives / learned.examples,
             trained_examples=learned.examples,
-            usual_label_rate=plan.lineage.usual_label_rate,
+            usual_label_rate=plan.usual_label_rate,
+            usual_auc=self._usual_auc(),
             # A feature's presence moves half way to each run's, so the shift itself is twice the move.
             feature_shifts={
                 feature.name: 2 * (feature.presence - presence_before[feature.name])
@@ -132,77 +132,22 @@ class Run:
             attempt=plan.lineage.waits,
         )
 
-    def _verdict(self, evidence: Evidence) -> Verdict:
-        verdict = decide(evidence, self._settings.gate)
-        if self._plan.is_challenger and evidence.live is not None:
-            ours, theirs = (
-                log_loss(evidence.labels, scores) or 0 for scores in (evidence.candidate, evidence.live)
-            )
-            if verdict.outcome == "promote" and ours < theirs:
-                return replace(
-                    verdict, reason=f"a challenger trained from scratch did better: {verdict.reason}"
-                )
-            return replace(
-                verdict,
-                outcome="reject",
-                reason=f"a challenger trained from scratch did no better: {verdict.reason}",
-            )
-        if verdict.outcome == "wait" and evidence.attempt >= _MAX_WAITS:
-            return replace(
-                verdict,
-                outcome="reject",
-                reason=f"no clear answer in {_MAX_WAITS + 1} looks: {verdict.reason}",
-            )
-        return verdict
+    def _usual_auc(self) -> float | None:
+        lineage, accepted_until_us = self._plan.lineage, self._registry.state().accepted_us[1]
+        if lineage.parent is None or accepted_until_us > lineage.progress.until_us:
+            return None
+        stale_us = self._clock() - (lineage.promoted_us or 0)
+        if lineage.waits >= _LOOKS_TO_LAST and stale_us >= to_us(self._settings.gate.shift_lasts_s):
+            return None
+        auc = self._registry.version(lineage.parent).quality.auc
+        return auc.value if auc else None
 
     def _commit(self, make: Callable[[State], Decision]) -> Decision | None:
-        plan = self._plan
-        return self._registry.decide(
-            lambda state: make(state) if state.lineage(plan.request.lineage) == plan.lineage else None
-        )
+        def unless_obsolete(state: State) -> Decision | None:
+            has_moved = state.lineage(self._plan.request.lineage) != self._plan.lineage
+            return None if has_moved or has_new_orders(self._tapes) else make(state)
 
-    def _waited(self, state: State, verdict: Verdict) -> Decision:
-        """Looking again only once the data has grown by half keeps retries from wearing the gate down."""
-        plan = self._plan
-        lineage = plan.lineage
-        if not plan.request.from_scratch:
-            lineage = replace(
-                self._retrying((len(plan.train) + len(plan.holdout)) // 2), waits=lineage.waits + 1
-            )
-        return decisions.waited(state, plan.request.lineage, lineage, verdict.reason, self._clock())
-
-    def _judged(self, state: State, record: Version, folder: str) -> Decision:
-        plan, settings, now_us = self._plan, self._settings, self._clock()
-        record = replace(record, version=state.last_version + 1)
-        if record.status == "promoted":
-            return decisions.promoted(state, record, folder, settings, now_us)
-        if plan.is_challenger or (plan.request.from_scratch and plan.lineage.promoted):
-            learned = plan.lineage.progress.examples
-            lineage = replace(plan.lineage, promotions_since_challenger=0, examples_at_challenger=learned)
-        elif not plan.lineage.promoted:
-            lineage = replace(self._retrying(len(plan.train) // 2), waits=0)
-        else:
-            lineage = replace(
-                self._retrying(len(plan.holdout)), waits=0, rejections=plan.lineage.rejections + 1
-            )
-        if lineage.rejections >= _MAX_REJECTIONS:
-            # The lineage steps over what these candidates learned, and goes on from their holdout.
-            before = plan.lineage.progress
-            reason = f"{lineage.rejections} candidates in a row that learned from it were rejected"
-            span = SetAside(
-                max(record.trained_on.from_us, before.until_us + 1), record.trained_on.to_us, reason
-            )
-            progress = replace(plan.progress, examples=before.examples, positives=before.positives, revised=0)
-            state = decisions.with_set_aside(state, span, settings)
-            lineage, record = (
-                replace(lineage, progress=progress, rejections=0),
-                replace(record, set_aside=(*record.set_aside, span)),
-            )
-        return decisions.rejected(state, record, folder, lineage, settings, now_us)
-
-    def _retrying(self, more_requests: int) -> Lineage:
-        progress = self._plan.progress
-        return replace(self._plan.lineage, retry_at=(progress.generation, progress.position + more_requests))
+        return self._registry.decide(unless_obsolete)
 
     def _discard(self, version: int, cause: str) -> Decision | None:
         lookup = self._registry.version

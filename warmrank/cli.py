@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from warmrank.commands import events, incidents, offline, roles, versions
+from warmrank.commands import events, experiments, incidents, offline, roles, versions
 from warmrank_core.errors import WarmrankError
 
 
@@ -22,6 +22,7 @@ for group in (roles, events, versions, incidents, offline):
     for command in vars(group).values():
         if isinstance(command, click.Command):
             warmrank.add_command(command)
+warmrank.add_command(experiments.experiment)
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from registry.records import MAIN, Counts, Version
+from registry.records import MAIN, Counts, Result, Version
 from registry.status import Status
 from warmrank_core.clock import duration, iso
 from warmrank_core.measures.estimates import Estimate, Quality
@@ -80,7 +80,8 @@ def version(record: Version) -> str:
     }
     head = (
         f"Version {record.version}, {_standing(record)}: {record.reason}\n"
-        f"Made {iso(record.created_us)} in {record.seconds:g} s, {origin}, served in {'int8' if record.int8 else 'float'}.\n"
+        f"Made {iso(record.created_us)} in {record.seconds:g} s, {origin}, "
+        f"served in {'int8' if record.int8 else 'float'}.\n"
         f"Trained on {counts(record.trained_on)}.\nHeld out {counts(record.held_out)}."
     )
     return "\n\n".join([head, *(f"{title}\n{table(rows, '  ')}" for title, rows in sections.items() if rows)])
@@ -123,6 +124,19 @@ def status(found: Status) -> str:
         *(("PROBLEM", problem) for problem in found.problems),
     ]
     return table(rows)
+
+
+def result(of: Result) -> str:
+    stopped = f"to {iso(of.stopped_us)}" if of.stopped_us else "on"
+    rows: list[Sequence[object]] = [
+        ("arm", "version", "share", "users", "examples", "positives", "rate", "lift", "verdict")
+    ]
+    for arm in of.arms:
+        share, rate = f"{100 * arm.share:g}%", None if arm.rate is None else f"{arm.rate:.2%}"
+        counted = (arm.users, arm.examples, arm.positives)
+        rows.append((arm.name, arm.version, share, *counted, rate, interval(arm.lift, "+.1%"), arm.verdict))
+    warning = f"\nWARNING: {of.split_warning}" if of.split_warning else ""
+    return f"{of.name}, from {iso(of.started_us)} {stopped}\n{table(rows, '  ')}{warning}"
 
 
 def counts(of: Counts) -> str:

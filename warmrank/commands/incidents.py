@@ -29,7 +29,7 @@ def unpin(as_json: bool) -> None:
 @click.command()
 @json_option
 def accept(as_json: bool) -> None:
-    """Take the present shift in the label rate as real, and learn from it."""
+    """Take the present shift in the labels as real, and learn from it."""
     report_decision("accept", as_json)
 
 

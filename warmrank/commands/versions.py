@@ -18,7 +18,7 @@ version_argument = click.argument("version", type=click.IntRange(1))
 optional_version = click.argument("version", type=click.IntRange(1), required=False)
 
 
-def report_decision(operation: str, as_json: bool, **arguments: object) -> None:
+def report_decision(operation: str, as_json: bool, /, **arguments: object) -> None:
     report(connect().call(operation, Decided, **arguments), as_json, lambda decided: str(decided.summary))
 
 
