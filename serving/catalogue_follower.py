@@ -1,6 +1,7 @@
 """Keeping a server's catalogue in step with ingest's, a little at a time between requests."""
 
 import asyncio
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -18,6 +19,15 @@ from warmrank_core.storage.seams import Files
 _ROWS_A_TURN = 256
 _SPARE_ITEMS = 200_000
 _CACHE_BYTES = 8 << 20
+_CHANGES_REMEMBERED = 2048
+
+
+class Position(NamedTuple):
+    """How far the catalogue has followed the tapes."""
+
+    generation: int
+    items: int
+    item_counts: int
 
 
 class _Copy:
@@ -27,12 +37,15 @@ class _Copy:
         self.catalogue, self.generation = Catalogue(), generation
         self.read_to = {"items": 0, "item_counts": 0}
         self.tape_rows = np.zeros(0, np.int64)
+        # A ring with the item of each of the latest rows of the items tape.
+        self.changes = np.full(_CHANGES_REMEMBERED, -1)
 
     def apply(self, tape: str, start: int, table: pa.Table) -> None:
         if tape == "items":
             rows = self.catalogue.apply_items(table)
             self.tape_rows = with_room(self.tape_rows, len(self.catalogue), -1)
-            self.tape_rows[rows] = start + np.arange(len(rows))
+            self.tape_rows[rows] = tape_rows = start + np.arange(len(rows))
+            self.changes[tape_rows % _CHANGES_REMEMBERED] = rows
         else:
             self.catalogue.apply_counts(table)
         self.read_to[tape] = start + len(table)
@@ -48,6 +61,26 @@ class CatalogueFollower:
     def catalogue(self) -> Catalogue:
         """A different object after a rebuild, with rows of its own."""
         return self._copy.catalogue
+
+    @property
+    def position(self) -> Position:
+        return Position(self._copy.generation, **self._copy.read_to)
+
+    def remembers(self, position: Position) -> bool:
+        """Whether `changed_since` still has every item."""
+        return self._copy.read_to["items"] - position.items <= _CHANGES_REMEMBERED
+
+    def changed_since(self, position: Position) -> Array:
+        """The items that were added or changed, latest first."""
+        end = self._copy.read_to["items"]
+        tape_rows = np.arange(end, max(position.items, end - _CHANGES_REMEMBERED), -1) - 1
+        rows = self._copy.changes[tape_rows % _CHANGES_REMEMBERED]
+        return rows[rows >= 0]
+
+    @property
+    def tape_rows(self) -> Array:
+        """Each item's row on the items tape. It is negative, or past the end, for one that is not listed."""
+        return self._copy.tape_rows[: len(self.catalogue)]
 
     def is_listed(self, rows: Array) -> Array:
         """False for items that only rank calls have named."""

@@ -1,6 +1,6 @@
 """The bodies of the HTTP contract."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
@@ -15,6 +15,8 @@ class RankRequest(Struct, forbid_unknown_fields=True, gc=False):
     request_id: OptionalId = None
     log: bool = True
     explain: bool = False
+    # For retrieval: for each item field, a value, a list of values or a range.
+    filter: dict[str, Any] | None = None
 
 
 class Term(Struct):

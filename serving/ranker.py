@@ -1,6 +1,7 @@
 """Answering a rank call."""
 
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
@@ -10,22 +11,25 @@ from serving.catalogue_follower import CatalogueFollower
 from serving.explain import ITEMS_WITH_TERMS, explain
 from serving.messages import RankedItem, Ranking, RankRequest
 from serving.query_log import QueryLog
+from serving.retrieval.filters import Filter
+from serving.retrieval.retriever import Learned, Retriever
 from serving.sent_features import SentFeatures
-from serving.situations import Asker
 from serving.versions import Loaded, Versions
 from warmrank_core.arrays import Array
 from warmrank_core.clock import now_us
-from warmrank_core.errors import UnavailableError
+from warmrank_core.errors import UnavailableError, WarmrankError
 from warmrank_core.events.contract import Event, Item, Items, id_text
 from warmrank_core.features.bags import Document
 from warmrank_core.features.situation import Situation
-from warmrank_core.features.user_profile import UserProfile, decode_profile, store_key
-from warmrank_core.keys import key_of
+from warmrank_core.model.asker import Asker, read_profile
 from warmrank_core.model.scorer import Logits, probability
 from warmrank_core.settings import Settings
 from warmrank_core.storage.seams import Store
 
+RETRIEVAL_LIMIT = 10
 _ONLY_TEXT = {str}
+# The features that a call gave to its items, by id.
+OwnFields = dict[str, Document]
 
 
 class Ranker:
@@ -38,68 +42,58 @@ class Ranker:
         items: CatalogueFollower,
         versions: Versions,
         queries: QueryLog,
+        clock: Callable[[], int] = now_us,
     ) -> None:
-        self._settings, self._store = settings, store
+        self._settings, self._store, self._clock = settings, store, clock
         self._items, self._versions, self._queries = items, versions, queries
         threads = settings.serving.threads
         self._mapper = ThreadPoolExecutor(threads, "scoring").map if threads > 1 else map
-        self.sent = SentFeatures()
+        self.sent, self.retriever = SentFeatures(), Retriever(items, settings)
+
+    async def prepare(self, request: RankRequest) -> None:
+        """Awaited before `rank`, it keeps any work that grows with the catalogue off the event loop."""
+        if request.items is None:
+            await self._versions.want_indexes()
+            await self.retriever.prepare(Filter(request.filter), request.limit or RETRIEVAL_LIMIT)
 
     def rank(self, request: RankRequest) -> Ranking:
-        time_us, user_id = now_us(), id_text(request.user_id)
+        if request.items is not None and request.filter:
+            raise WarmrankError("a filter chooses among the catalogue's items, so it cannot go with `items`")
+        time_us, user_id = self._clock(), id_text(request.user_id)
         request_id = id_text(request.request_id) or os.urandom(16).hex()
         loaded, arm = self._versions.for_unit(user_id or request_id)
         degraded = ["log"] if self._queries.is_failing else []
         profile = None
         try:
-            profile = self._profile(user_id)
+            profile = read_profile(self._store, user_id)
         except UnavailableError:
             degraded.append("profiles")
-        catalogue = self._items.catalogue
         asker = Asker(
-            catalogue, self._settings.profiles, time_us, request_id, user_id, request.features, profile
+            self._items.catalogue,
+            self._settings.profiles,
+            time_us,
+            request_id,
+            user_id,
+            request.features,
+            profile,
         )
 
         ids, own_fields = _candidates(request.items or [])
-        self.sent.note(request.features, own_fields)
-        if loaded is None or not ids:
-            order = np.arange(len(ids))[: request.limit]
-            ranked = [RankedItem(ids[place], 0.0) for place in order.tolist()]
+        self.sent.note(request.features, list(own_fields.values()))
+        if request.items is None:
+            ranked = self._retrieved(request, asker, loaded)
+        elif loaded is None or not ids:
+            ranked = [RankedItem(item_id, 0.0) for item_id in ids[: request.limit]]
         else:
-            rows = catalogue.enrol(ids)
-            situation = asker.situation(rows, own_fields, loaded.affinities)
-            logits = self.score(loaded, situation, rows)
-            total = logits.total
-            order = np.argsort(-total, kind="stable")[: request.limit]
-            ranked = list(
-                map(RankedItem, [ids[place] for place in order.tolist()], probability(total[order]).tolist())
-            )
-            if request.explain:
-                first = order[:ITEMS_WITH_TERMS]
-                documents = [
-                    asker.document(ids[place], fields, own_fields[place] if own_fields else None)
-                    for place, fields in zip(first.tolist(), self._items.fields(rows[first]), strict=True)
-                ]
-                for item, explanation in zip(
-                    ranked, explain(loaded, situation, logits, order, documents), strict=True
-                ):
-                    item.explanation = explanation
+            rows = self._items.catalogue.enrol(ids)
+            fields = [own_fields.get(item_id) for item_id in ids] if own_fields else None
+            ranked = self._ranked(request, asker, loaded, rows, fields, lambda order: order[: request.limit])
 
         version = loaded.version if loaded else None
         if request.log:
-            # Only items with features of their own need repeating; the impression lists the rest.
-            detailed = (
-                [Item(ids[p], own_fields[p]) for p in order.tolist() if own_fields[p]] if own_fields else []
-            )
+            detailed = _worth_logging(ranked, own_fields) if own_fields or request.items is None else None
             query = Event(
-                "query",
-                request_id,
-                time_us,
-                user_id,
-                request.features,
-                detailed or None,
-                version=version,
-                arm=arm,
+                "query", request_id, time_us, user_id, request.features, detailed, version=version, arm=arm
             )
             self._queries.add(msgspec.json.encode(query))
         return Ranking(request_id, version, ranked, arm, degraded)
@@ -108,19 +102,72 @@ class Ranker:
         parts, slots = loaded.cache.parts(self._items.catalogue, rows)
         return loaded.scorer.logits_from_parts(situation, parts, slots, self._mapper)
 
-    def _profile(self, user_id: str | None) -> UserProfile | None:
-        encoded = self._store.get(store_key(key_of(user_id))) if user_id else None
-        return decode_profile(encoded) if encoded else None
+    def _retrieved(self, request: RankRequest, asker: Asker, loaded: Loaded | None) -> list[RankedItem]:
+        learned, limit, ids = None, request.limit or RETRIEVAL_LIMIT, self._items.catalogue.ids
+        self._versions.retrieving = True
+        if loaded and loaded.indexes:
+            learned = Learned(
+                loaded.indexes,
+                lambda rows: self.score(loaded, asker.situation(rows, None, loaded.affinities), rows).total,
+            )
+        found = self.retriever.retrieve(Filter(request.filter), limit, asker.history, learned, bool(loaded))
+        if loaded is None or not len(found.rows):
+            rows = found.rows[found.choose(np.arange(len(found.rows)), limit)]
+            ranked = [RankedItem(ids[row], 0.0) for row in rows.tolist()]
+        else:
+            ranked = self._ranked(
+                request, asker, loaded, found.rows, None, lambda it: found.choose(it, limit)
+            )
+        for item in ranked[len(ranked) - found.slots :]:
+            item.explored = True
+        return ranked
+
+    def _ranked(
+        self,
+        request: RankRequest,
+        asker: Asker,
+        loaded: Loaded,
+        rows: Array,
+        own_fields: list[Document | None] | None,
+        choose: Callable[[Array], Array],
+    ) -> list[RankedItem]:
+        """`choose` is given the rows' places, best first, and keeps those to answer with."""
+        situation = asker.situation(rows, own_fields, loaded.affinities)
+        logits = self.score(loaded, situation, rows)
+        total, ids = logits.total, self._items.catalogue.ids
+        order = choose(np.argsort(-total, kind="stable"))
+        ranked = list(
+            map(RankedItem, [ids[row] for row in rows[order].tolist()], probability(total[order]).tolist())
+        )
+        if request.explain:
+            first = order[:ITEMS_WITH_TERMS]
+            documents = [
+                asker.document(ids[rows[place]], fields, own_fields[place] if own_fields else None)
+                for place, fields in zip(first.tolist(), self._items.fields(rows[first]), strict=True)
+            ]
+            explanations = explain(loaded, situation, logits, order, documents)
+            for item, explanation in zip(ranked, explanations, strict=True):
+                item.explanation = explanation
+        return ranked
 
 
-def _candidates(items: Items) -> tuple[list[str], list[Document | None] | None]:
-    """Each item once, and its own features if any item has some."""
+def _candidates(items: Items) -> tuple[list[str], OwnFields]:
+    """Each item once, and the features of those that have their own."""
     if set(map(type, items)) == _ONLY_TEXT:
-        return list(dict.fromkeys(items)), None  # type: ignore[arg-type]
+        return list(dict.fromkeys(items)), {}  # type: ignore[arg-type]
     fields: dict[str, Document | None] = {}
     for item in items:
         if isinstance(item, Item):
             fields.setdefault(str(item.item_id), item.features)
         else:
             fields.setdefault(str(item), None)
-    return list(fields), list(fields.values()) if any(fields.values()) else None
+    return list(fields), {item_id: own for item_id, own in fields.items() if own}
+
+
+def _worth_logging(ranked: list[RankedItem], own_fields: OwnFields) -> Items | None:
+    """The items that are explored or have features of their own. The impression lists the rest."""
+    return [
+        Item(item.item_id, own_fields.get(item.item_id), explored=item.explored)  # type: ignore[arg-type]
+        for item in ranked
+        if item.explored or item.item_id in own_fields
+    ] or None

@@ -40,6 +40,8 @@ class Replica:
         chores: dict[str, Callable[[], Awaitable[None]]] = {
             "following the catalogue": self.items.refresh,
             "loading versions": self.versions.refresh,
+            "loading indexes": self.versions.refresh_indexes,
+            "taking stock": self.ranker.retriever.shelves.refresh,
             "logging queries": self.queries.flush,
             "reporting": self._update_report,
         }

@@ -1,7 +1,8 @@
-"""The versions that a server holds. Each is loaded, verified and warmed off the request path, then swapped in."""
+"""The versions that a server holds. Each is loaded, verified and warmed off the request path first."""
 
 import asyncio
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,10 +13,12 @@ from registry.registry import Registry
 from serving.catalogue_follower import CatalogueFollower
 from serving.item_cache import ItemCache
 from serving.situations import trial_situation
+from warmrank_core.errors import WarmrankError
 from warmrank_core.features.affinities import Affinities
 from warmrank_core.measures.assignment import arm_of
 from warmrank_core.model.artefact import load_artefact
 from warmrank_core.model.bundle import DamagedError
+from warmrank_core.model.indexes import Indexes, latest_with_indexes, read_indexes
 from warmrank_core.model.scorer import Scorer
 from warmrank_core.model.terms import TermNamer
 from warmrank_core.settings import ServingSettings
@@ -31,6 +34,9 @@ class Loaded:
     scorer: Scorer
     cache: ItemCache
     affinities: Affinities
+    # Its own, or an earlier version's until those are built; and the folder that they came from.
+    indexes: Indexes | None = None
+    indexes_from: str | None = None
 
     @cached_property
     def namer(self) -> TermNamer:
@@ -43,6 +49,8 @@ class Versions:
         self._state = State()
         self._damaged: dict[int, DamagedError] = {}
         self._arms: dict[str, Loaded] = {}
+        self._damaged_indexes: dict[str, DamagedError] = {}
+        self.retrieving = False
         self.live: Loaded | None = None
 
     @property
@@ -90,6 +98,36 @@ class Versions:
         for version in self._damaged.keys() & {state.live, *wanted.values()}:
             raise DamagedError(f"version {version} is refused: {self._damaged[version]}")
 
+    async def want_indexes(self) -> None:
+        """None are loaded before the first call that needs them."""
+        if not self.retrieving:
+            self.retrieving = True
+            with suppress(WarmrankError):  # the next refresh reports it
+                await self.refresh_indexes()
+
+    async def refresh_indexes(self) -> None:
+        """Raises, after doing what it can, if those of a served version are damaged."""
+        files, folders = self._registry.files, self._state.folders
+        damaged = {at: error for at, error in self._damaged_indexes.items() if at in folders.values()}
+        self._damaged_indexes = damaged
+        for version, loaded in self.loaded.items() if self.retrieving else ():
+            if loaded.indexes_from == folders.get(version):
+                continue
+            sound = {number: folder for number, folder in folders.items() if folder not in damaged}
+            folder = await asyncio.to_thread(latest_with_indexes, files, sound, version)
+            if folder and folder != loaded.indexes_from:
+                try:
+                    loaded.indexes = await asyncio.to_thread(self._load_indexes, folder)
+                    loaded.indexes_from = folder
+                except DamagedError as error:
+                    damaged[folder] = error
+        for version in self.loaded:
+            if cause := damaged.get(folders.get(version, "")):
+                raise DamagedError(f"the indexes of version {version} are refused: {cause}")
+
+    def _load_indexes(self, folder: str) -> Indexes:
+        return Indexes(*read_indexes(self._registry.files, folder))
+
     async def _get(self, state: State, version: int | None, share: float) -> Loaded | None:
         if version is None or version in self._damaged:
             return None
@@ -101,6 +139,8 @@ class Versions:
             self._damaged[version] = error
             return None
         await self._warm(loaded)
+        if self.live:
+            loaded.indexes, loaded.indexes_from = self.live.indexes, self.live.indexes_from
         return loaded
 
     def _load(self, version: int, folder: str, share: float) -> Loaded:

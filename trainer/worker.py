@@ -16,10 +16,11 @@ from warmrank_core.errors import WarmrankError
 from warmrank_core.examples.reader import open_tapes
 from warmrank_core.load_settings import load_settings
 from warmrank_core.settings import Settings
-from warmrank_core.storage.backends import open_files
+from warmrank_core.storage.backends import open_files, open_store
 
 
 def run_once(settings: Settings, request: Request) -> Outcome:
+    from trainer.retrieval.build import add_indexes
     from trainer.run import Run
 
     files = open_files(settings)
@@ -30,7 +31,13 @@ def run_once(settings: Settings, request: Request) -> Outcome:
     decision = Run(plan, tapes, registry, settings, now_us).execute()
     if decision is None:
         return Outcome("waited", "another decision was made during the run, so its candidate was dropped")
-    return Outcome(decision.kind, decision.reason, decision.version)
+    reason = decision.reason
+    if decision.version and decision.record and decision.record.status == "promoted":
+        try:
+            add_indexes(decision.version, registry, open_tapes(files), open_store(settings), settings, now_us)
+        except Exception as error:  # the decision stands, whatever went wrong after it
+            reason += f"; its retrieval indexes could not be built: {error}"
+    return Outcome(decision.kind, reason, decision.version)
 
 
 def _exit_with_parent() -> None:
@@ -42,6 +49,7 @@ def main() -> None:
     settings = load_settings()
     load_tensorflow(settings.trainer.threads)
     importlib.import_module("trainer.run")
+    importlib.import_module("trainer.retrieval.build")
     if not (line := sys.stdin.readline()):
         os._exit(0)
     threading.Thread(target=_exit_with_parent, daemon=True).start()

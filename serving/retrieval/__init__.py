@@ -1,0 +1,1 @@
+"""Choosing the candidates of a rank call that names none."""

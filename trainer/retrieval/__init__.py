@@ -1,0 +1,1 @@
+"""Building the indexes that travel with a version."""
