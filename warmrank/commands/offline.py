@@ -22,10 +22,16 @@ _scores_option = click.option(
     "--test-from", metavar="TIME", help="Learn from the requests before then, and only score the rest."
 )
 @_scores_option
+@click.option("--report", "page", type=OutputFile(), metavar="OUT.html", help="Write a page of plots.")
 @json_option
 @file_options
 def backtest(
-    files: tuple[str, ...], test_from: str | None, scores: Path | None, as_json: bool, settings: Settings
+    files: tuple[str, ...],
+    test_from: str | None,
+    scores: Path | None,
+    page: Path | None,
+    as_json: bool,
+    settings: Settings,
 ) -> None:
     """Replay logs through the real pipeline in simulated time, and say how well it ranks."""
     try:
@@ -36,6 +42,7 @@ def backtest(
     import pyarrow.parquet as pq
 
     from warmrank.backtest.replay import Replay
+    from warmrank.backtest.report import report_page
     from warmrank.backtest.result import describe, judge, score_table
 
     with tempfile.TemporaryDirectory(prefix="warmrank-") as home, progress_bar() as advance:
@@ -45,6 +52,8 @@ def backtest(
     result = judge(scored, replay.intake, replay.tapes.manifest, versions, replay.waiting_for, settings.gate)
     if scores:
         pq.write_table(score_table(scored), scores)
+    if page:
+        page.write_text(report_page(files, result, scored), "utf-8", errors="replace")
     report(result, as_json, describe)
 
 
