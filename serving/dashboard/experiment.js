@@ -11,7 +11,7 @@ export function showExperiment({ experiment, status }) {
   const bounds = experiment.arms.flatMap(({ lift }) => (lift ? [lift.low, lift.high] : []));
   const reach = Math.min(1, Math.max(0.01, ...bounds.map(Math.abs)));
   const rows = experiment.arms.map(({ lift, verdict, ...arm }) => [
-    [html("b", arm.name), arm.version && html("span.note", ` v${arm.version}`)],
+    [html("b", arm.name), arm.version && arm.name !== String(arm.version) && html("span.note", ` v${arm.version}`)],
     percent(arm.share),
     count(arm.users),
     percent(arm.rate),

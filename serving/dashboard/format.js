@@ -7,6 +7,7 @@ const written = (options) => {
 
 export const count = written({});
 export const compact = written({ notation: "compact", maximumSignificantDigits: 3 });
+export const tenths = written({ minimumFractionDigits: 1, maximumFractionDigits: 1 });
 export const percent = written({ style: "percent", maximumSignificantDigits: 3 });
 export const change = written({ style: "percent", maximumFractionDigits: 1, signDisplay: "exceptZero" });
 export const signed = written({ minimumFractionDigits: 2, maximumFractionDigits: 2, signDisplay: "exceptZero" });

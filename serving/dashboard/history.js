@@ -21,8 +21,8 @@ export function showHistory({ versions, status }, { measure, version }) {
     html("button", { "data-measure": key, "aria-pressed": key === measure }, name)));
   show("measure-note", `${MEASURES[measure][1]} Each version is measured on the latest requests, which it has not seen.`);
 
-  const width = byId("chart").clientWidth;
-  const shown = versions.slice(-Math.max(1, Math.floor((width - LEFT) / LEAST_COLUMN)));
+  const width = Math.max(byId("chart").clientWidth, LEFT + LEAST_COLUMN);
+  const shown = versions.slice(-Math.floor((width - LEFT) / LEAST_COLUMN));
   const step = (width - LEFT) / shown.length;
   const x = (record) => LEFT + step * (shown.indexOf(record) + 0.5);
   show("chart", svg("svg", { width, height: HEIGHT },
@@ -33,7 +33,7 @@ export function showHistory({ versions, status }, { measure, version }) {
       measure,
       isLive: record.version === status.live_version,
       isChosen: record.version === version,
-      isNamed: (shown.length - 1 - place) % Math.ceil((8 * String(record.version).length + 12) / step) === 0,
+      isNamed: (shown.length - 1 - place) % Math.ceil((8 * String(status.last_version).length + 12) / step) === 0,
     }))));
 }
 
@@ -57,11 +57,12 @@ function quality(records, measure, x, width) {
     svg("polyline.trace.dashed.faint", { points: points(through(trunk.filter(theirs), (it) => theirs(it).value)) }),
     through(measured.filter(theirs), (it) => theirs(it).value).map(([cx, cy]) => svg("circle.mark.faint", { cx, cy, r: 2.5 })),
     svg("polyline.trace.warm", { points: points(through(trunk, (it) => ours(it).value)) }),
-    measured.map((it) => svg(`circle.mark.${standing(it)[0]}`, { cx: x(it), cy: y(ours(it).value), r: 3.5 })),
+    measured.map((it) => svg(dot(it), { cx: x(it), cy: y(ours(it).value), r: 3.5 })),
   ];
 }
 
 const isOnTrunk = (record) => record.status === "promoted" && !record.rolled_back && record.lineage === "main";
+const dot = (record) => `circle.${isOnTrunk(record) ? "mark" : "hollow"}.${standing(record)[0]}`;
 const levelOf = (record) => (isOnTrunk(record) ? TRUNK : BRANCH);
 
 function link(record, shown, x) {
@@ -74,13 +75,13 @@ function link(record, shown, x) {
 }
 
 function column(record, x, step, { measure, isLive, isChosen, isNamed }) {
-  const [tone, word] = standing(record);
+  const word = standing(record)[1];
   const words = `Version ${record.version}, ${word}, ${moment(record.created_us)}: ${MEASURES[measure][0]} ${decimal(record.quality[measure]?.value)}`;
   const width = Math.min(step, 56);
   return svg("g.column", { "data-version": record.version, role: "button", tabindex: 0, "aria-pressed": isChosen },
     svg("title", words),
     svg("rect", { x: x - width / 2, width, height: HEIGHT, rx: 6 }),
-    svg(`circle.mark.${tone}`, { cx: x, cy: levelOf(record), r: 5 }),
+    svg(dot(record), { cx: x, cy: levelOf(record), r: 5 }),
     isLive && svg("circle.ring", { cx: x, cy: levelOf(record), r: 8.5 }),
     isLive && svg("text", { x, y: TRUNK - 14, "text-anchor": "middle" }, "live"),
     isNamed && svg("text", { x, y: HEIGHT - 8, "text-anchor": "middle" }, `v${record.version}`));

@@ -1,7 +1,7 @@
 // What became of every event, with the latest that were refused.
 
 import { html, show, table, title } from "./dom.js";
-import { compact, count, duration } from "./format.js";
+import { count, duration, tenths } from "./format.js";
 import { bar } from "./marks.js";
 
 const CAUSES = {
@@ -19,7 +19,7 @@ export function showLedger({ status, samples, refused }) {
   const rows = Object.entries(CAUSES).map(([cause, [tone, meaning]]) => [
     [html(`span.key.${tone}`, cause.replace("_", " ")), " ", html("span.note", `· ${meaning}`)],
     count(ledger[cause]),
-    compact(samples.at(-1).rates[cause]),
+    cause !== "pending" && tenths(samples.at(-1).rates[cause]),
   ]);
   show("events",
     title("The ledger"),

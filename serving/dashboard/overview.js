@@ -2,7 +2,7 @@
 
 import { tokenOf } from "./api.js";
 import { html, notice, pill, show, title } from "./dom.js";
-import { compact, count, duration, moment, percent } from "./format.js";
+import { compact, count, duration, percent, tenths } from "./format.js";
 import { sparkline } from "./marks.js";
 import { rollbackButton, rollbackTargets } from "./rollback.js";
 
@@ -11,7 +11,8 @@ export function showOverview(feed) {
   show("health", pill(...health(status)));
   show("start", status.ledger.received === 0 && !status.rebuilding && firstSteps());
   show("tiles", tiles(feed));
-  show("waiting", status.waiting.map((what) => html("li", what)));
+  // On a live page, "in 9 min" needs no date beside it.
+  show("waiting", status.waiting.map((what) => html("li", what.replace(/, at \S+Z$/, "").replace(/in 0 s$/, "any moment"))));
 }
 
 export function notices(status) {
@@ -21,8 +22,6 @@ export function notices(status) {
     status.pinned && notice("wait", "Pinned", `Version ${status.live_version} stays live until you run warmrank unpin.`),
     status.unsent_features.length > 0 &&
       notice("wait", "Not sent", `The live version learned from ${status.unsent_features.join(", ")}, which rank calls do not send.`),
-    status.set_aside.slice(-3).map((span) =>
-      notice("quiet", "Set aside", `${moment(span.from_us)} to ${moment(span.to_us)}: ${span.reason}`)),
   ];
 }
 
@@ -67,7 +66,7 @@ function tiles({ status, latency, versions, samples }) {
     tile("Examples", compact(status.examples), null, null, [labelled, pending, due]),
     tile("Events", compact(samples.at(-1).rates.received), "/s", sparkline(samples.map((it) => it.rates.received)),
       status.lag ? `${count(status.lag)} behind the log` : "no lag"),
-    tile("Rank latency, p99", compact(latency.p99_ms), "ms", sparkline(samples.map((it) => it.p99_ms)),
-      latency.calls ? `p50 ${compact(latency.p50_ms)} ms, over ${count(latency.calls)} calls` : "no calls in the last minute"),
+    tile("Rank latency, p99", tenths(latency.p99_ms), "ms", sparkline(samples.map((it) => it.p99_ms)),
+      latency.calls ? `p50 ${tenths(latency.p50_ms)} ms, over ${count(latency.calls)} calls` : "no calls in the last minute"),
   ];
 }

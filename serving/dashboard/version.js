@@ -6,7 +6,8 @@ import { bar, signedBar } from "./marks.js";
 import { rollbackButton, rollbackTargets } from "./rollback.js";
 
 const OUTCOMES = { false: ["bad", "✕", "failed"], null: ["wait", "…", "unclear"], true: ["good", "✓", "passed"] };
-const FIRST_ROWS = 6;
+const SLICE = /^slice: .*/s;
+const FIRST_ROWS = 5;
 
 /** A tone and a word. */
 export function standing(record) {
@@ -28,22 +29,34 @@ export function showVersion({ versions, status }, version) {
       rollbackTargets(versions, status.live_version).includes(version) && rollbackButton(version, "Roll back to this…")),
     html("p.sentence", record.reason),
     html("p.note",
-      `${origin} ${duration(status.now_us - record.created_us)} ago: ${count(record.trained_on.examples)} examples in ` +
-      `${record.seconds.toFixed(1)} s. Judged on ${count(record.held_out.examples)} later ones.`,
+      `${origin}, on ${count(record.trained_on.examples)} examples in ${record.seconds.toFixed(1)} s, and judged on ` +
+      `${count(record.held_out.examples)} later ones, ${duration(status.now_us - record.created_us)} ago.`,
       record.shadowed_quality?.auc &&
         ` AUC is ${decimal(record.quality.auc?.value)}, against ${decimal(record.shadowed_quality.auc.value)} for your baseline_score.`),
     html("div.split", html("div", gate(record.checks)), html("div", warmStart(record), rules(record))));
 }
 
+/** Checks that did not pass come first; passes that say little about quality are folded away. */
 function gate(checks) {
-  const passed = checks.filter((check) => check.passed);
+  const { open = [], quality = [], slices = [], soundness = [] } = Object.groupBy(checks, (check) => {
+    if (!check.passed) return "open";
+    if (SLICE.test(check.name)) return "slices";
+    return check.low == null ? "soundness" : "quality";
+  });
+  const list = (some) => html("ul", some.map((check) => {
+    const [tone, sign, word] = OUTCOMES[check.passed];
+    return html(`li.check.${tone}`,
+      html("span", { role: "img", "aria-label": word }, sign),
+      html("b", check.name.replace(SLICE, "slice")),
+      html("p.note", check.explanation));
+  }));
+  const folded = (some, subject) =>
+    some.length > 0 && html("details", html("summary", `${some.length} more passed, on ${subject}`), list(some));
   return [
-    html("h3", `The gate: ${passed.length} of ${checks.length} checks passed`),
-    html("ul", [...checks.filter((check) => !check.passed), ...passed].map((check) => {
-      const [tone, sign, word] = OUTCOMES[check.passed];
-      return html(`li.check.${tone}`,
-        html("span", { role: "img", "aria-label": word }, sign), html("b", check.name), html("p.note", check.explanation));
-    })),
+    html("h3", `The gate: ${checks.length - open.length} of ${checks.length} checks passed`),
+    list([...open, ...quality]),
+    folded(soundness, "the data and the artefact"),
+    folded(slices, "slices of the traffic"),
   ];
 }
 
@@ -64,7 +77,8 @@ function warmStart({ features, proposed_crosses, kept_out }) {
     ...[it.kept, it.added, it.expired].map(count),
   ]);
   return [
-    html("h3", `The warm start: ${total("kept")} rows kept, ${total("added")} added`),
+    html("h3", "The warm start: ",
+      html("span.key.faint", `${total("kept")} rows kept`), " ", html("span.key.warm", `${total("added")} added`)),
     firstAndRest(["feature", "", ">kept", ">added", ">expired"], rows, "features"),
     proposed_crosses.length > 0 &&
       html("p.note", `Crosses found in the data: ${proposed_crosses.map((cross) => cross.join(" × ")).join(", ")}`),

@@ -101,7 +101,6 @@ def health(role: str) -> None:
     """Exit with 0 if a role is alive on this host, as a container's health check."""
     from warmrank_core.storage.backends import open_store
 
-    if (role, socket.gethostname()) not in (
-        (it.role, it.host) for it in reports(open_store(load_settings()))
-    ):
+    host = socket.gethostname()
+    if not any(it.role == role and it.host == host for it in reports(open_store(load_settings()))):
         sys.exit(f"no {role} is running on this host")
