@@ -9,11 +9,15 @@ from trainer.learn import Course
 from trainer.lesson import Lesson, from_rows
 from trainer.model import Loss, Memory, Model
 from warmrank_core.arrays import Array
-from warmrank_core.settings import Settings
+from warmrank_core.load_settings import with_overrides
+from warmrank_core.settings import ModelSettings, Settings
 
 # A table up to this long is one lesson, studied until held-out rows stop gaining. A longer one gets one pass.
 _LESSON_ROWS = 300_000
-_HELD_OUT_SHARE = 0.1
+_HELD_OUT_SHARE = 0.15
+# Multiples of the wide and the deep learning rates to try.
+_PACES = ((1, 1.0), (10, 1.0), (10, 0.03))
+_DEEP_RATES = ("embedding_learning_rate", "layer_learning_rate")
 _MAX_PASSES, _PATIENCE = 40, 2
 
 
@@ -43,9 +47,33 @@ def fit_table(
         """With the crosses that the first pass proposed, and no search for more."""
         return Model(memory=Memory(loss, proposed_crosses=model.memory.proposed_crosses, searches=False))
 
-    passes = _best_passes(new_model(), lesson, settings, random)
-    on_progress(0.6)
-    return _study(new_model(), lesson, settings, passes, random)
+    trials = []
+    for paced in (paces := _paces(settings)):
+        trials.append((*_best_passes(new_model(), lesson, paced, random), paced))
+        on_progress(0.1 + 0.8 * len(trials) / len(paces))
+    _, passes, best = min(trials, key=lambda trial: trial[0])
+    return _study(new_model(), lesson, best, passes, random)
+
+
+def _paces(settings: Settings) -> list[Settings]:
+    """The default rates suit a noisy stream; a table may want its wide part quicker and its deep part slower.
+
+    Rates that the user has set are used as they are.
+    """
+    model, default = settings.model, ModelSettings()
+    if any(getattr(model, rate) != getattr(default, rate) for rate in (*_DEEP_RATES, "wide_learning_rate")):
+        return [settings]
+    paces = {(1 if model.kind == "deep" else wide, 1 if model.kind == "wide" else deep) for wide, deep in _PACES}
+    return [
+        with_overrides(
+            settings,
+            {
+                "model": {rate: getattr(model, rate) * deep for rate in _DEEP_RATES}
+                | {"wide_learning_rate": model.wide_learning_rate * wide}
+            },
+        )
+        for wide, deep in sorted(paces)
+    ]
 
 
 def _study(
@@ -58,7 +86,8 @@ def _study(
     return model
 
 
-def _best_passes(model: Model, lesson: Lesson, settings: Settings, random: np.random.Generator) -> int:
+def _best_passes(model: Model, lesson: Lesson, settings: Settings, random: np.random.Generator) -> tuple[float, int]:
+    """The lowest loss on held-out rows, and how many passes reach it."""
     held_out, studied = np.split(
         np.arange(len(lesson.labels)), [max(1, int(len(lesson.labels) * _HELD_OUT_SHARE))]
     )
@@ -73,4 +102,4 @@ def _best_passes(model: Model, lesson: Lesson, settings: Settings, random: np.ra
             else (logits - targets) ** 2
         )
         losses.append(float(each.mean()))
-    return int(np.argmin(losses)) + 1
+    return min(losses), int(np.argmin(losses)) + 1

@@ -59,7 +59,7 @@ class Course:
         self._blocks = read_blocks(model.spec, self._inputs)
         embedding_rows = update_embeddings(model, self._blocks, settings, self.changes)
         wide_rows = update_wide(model, self._blocks, settings, self.changes)
-        self._batcher = Batcher(model.spec, lesson, self._inputs, self._blocks, embedding_rows, wide_rows)
+        self.batcher = Batcher(model.spec, lesson, self._inputs, self._blocks, embedding_rows, wide_rows)
         self._fade_accumulators()
         freeze(model, settings.features)
         self._network = Network(model, settings.model)
@@ -79,13 +79,13 @@ class Course:
         )
         if len(examples):
             logits = [
-                self._network.learn(batch) for _, batch in self._batcher.batches(examples, weights, size)
+                self._network.learn(batch) for _, batch in self.batcher.batches(examples, weights, size)
             ]
             self._last_pass = examples, np.concatenate(logits)
 
     def logits(self, examples: Array) -> Array:
         """The network's own logits, position included."""
-        batches = self._batcher.batches(examples, self._lesson.weights, _MAX_BATCH)
+        batches = self.batcher.batches(examples, self._lesson.weights, _MAX_BATCH)
         return np.concatenate([self._network.logits(batch) for _, batch in batches])
 
     def finish(self) -> None:
@@ -165,7 +165,8 @@ class Course:
         weights, accumulator, linear = (
             model.wide.columns[name] for name in ("values", "accumulator", "linear")
         )
-        curvature = np.sqrt(accumulator) / settings.wide_learning_rate + 2 * settings.wide_l2
+        rates = np.where(model.cross_rows(), settings.cross_learning_rate, settings.wide_learning_rate)
+        curvature = np.sqrt(accumulator) / rates + 2 * settings.wide_l2
         resting = np.clip(linear, -settings.wide_l1, settings.wide_l1)
         linear[:] = np.where(
             weights == 0, resting, -weights * curvature - np.sign(weights) * settings.wide_l1

@@ -7,8 +7,9 @@ import numpy as np
 from msgspec import Struct
 
 from trainer.table import Table, empty_table, table_from_arrays
-from warmrank_core.arrays import Array
-from warmrank_core.features.spec import Spec
+from warmrank_core.arrays import Array, among
+from warmrank_core.features.bags import field_key
+from warmrank_core.features.spec import Spec, cross_name
 from warmrank_core.model.artefact import Header, load_artefact
 from warmrank_core.model.bundle import read_bundle, write_bundle
 from warmrank_core.storage.seams import Files
@@ -45,6 +46,11 @@ class Model:
     @property
     def spec(self) -> Spec:
         return self.header.spec
+
+    def cross_rows(self) -> Array:
+        """A mask over the wide table."""
+        owners = [field_key(cross_name(cross)) for cross in self.spec.crosses]
+        return among(self.wide.columns["owner"], np.array(owners, np.uint32))
 
     def is_finite(self) -> bool:
         arrays = (self.embedding.columns["values"], self.wide.columns["values"], *self.dense.values())

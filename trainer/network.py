@@ -27,6 +27,7 @@ class Network:
         self._width = model.embedding.columns["values"].shape[1]
         self._embedding = _variables(model.embedding.columns, "values", "accumulator")
         self._wide = _variables(model.wide.columns, "values", "accumulator", "linear")
+        self._is_cross = tf.Variable(model.cross_rows().astype(np.int32))
         self._dense = {name: tf.Variable(array) for name, array in model.dense.items()}
         self._accumulators = {name: tf.Variable(array) for name, array in model.dense_accumulators.items()}
         self._compiled: dict[bool, Any] = {}
@@ -118,17 +119,23 @@ class Network:
 
     def _update_tables(self, batch: Batch, of_pooled: Tensor | None, of_sums: Tensor) -> None:
         settings, (rows, places, segments) = self._settings, batch.wide
-        tf.raw_ops.ResourceSparseApplyFtrl(
-            var=self._wide["values"].handle,
-            accum=self._wide["accumulator"].handle,
-            linear=self._wide["linear"].handle,
-            grad=tf.math.unsorted_segment_sum(tf.gather(of_sums, segments), places, tf.size(rows)),
-            indices=rows,
-            lr=settings.wide_learning_rate,
-            l1=settings.wide_l1,
-            l2=settings.wide_l2,
-            lr_power=-0.5,
-        )
+        gradients = tf.math.unsorted_segment_sum(tf.gather(of_sums, segments), places, tf.size(rows))
+        kinds = tf.gather(self._is_cross, rows)
+        rates = (settings.wide_learning_rate, settings.cross_learning_rate)
+        for rate, chosen, of_chosen in zip(
+            rates, tf.dynamic_partition(rows, kinds, 2), tf.dynamic_partition(gradients, kinds, 2), strict=True
+        ):
+            tf.raw_ops.ResourceSparseApplyFtrl(
+                var=self._wide["values"].handle,
+                accum=self._wide["accumulator"].handle,
+                linear=self._wide["linear"].handle,
+                grad=of_chosen,
+                indices=chosen,
+                lr=rate,
+                l1=settings.wide_l1,
+                l2=settings.wide_l2,
+                lr_power=-0.5,
+            )
         if of_pooled is not None:
             rows, places, segments = batch.embedding
             tf.raw_ops.ResourceSparseApplyAdagradV2(

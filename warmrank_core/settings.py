@@ -102,11 +102,12 @@ class ModelSettings(Section):
     carry_layers: bool = True
     action_weights: dict[str, Positive] = {}
     negative_share: Annotated[float, Meta(gt=0, le=1)] = 1.0
-    wide_learning_rate: Positive = 0.03
-    wide_l1: NonNegative = 0.5
+    wide_learning_rate: Positive = 0.02
+    cross_learning_rate: Positive = 0.15
+    wide_l1: NonNegative = 2.0
     wide_l2: NonNegative = 1.0
-    embedding_learning_rate: Positive = 0.05
-    layer_learning_rate: Positive = 0.01
+    embedding_learning_rate: Positive = 0.1
+    layer_learning_rate: Positive = 0.02
     memory_runs: Count = 8
     batch_size: Count | None = None
     seed: int = 0
