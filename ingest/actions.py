@@ -109,7 +109,8 @@ class ActionJoin:
             impression, action = owners[slot], np.flatnonzero(chosen)[action]
             delay_us = times_us[action] - shown_us[impression]
             credited[action[direct[action]]] = OUTSIDE_WINDOW
-            inside = (-self._window.skew_us <= delay_us) & (delay_us <= self._window.length_us)
+            earliest_us = -np.where(direct[action], self._window.skew_us, self._window.unlinked_skew_us)
+            inside = (earliest_us <= delay_us) & (delay_us <= self._window.length_us)
             impression, action, delay_us = impression[inside], action[inside], delay_us[inside]
             # The latest impression before the action; failing that, the nearest after it.
             best = first_of_each(action, delay_us < 0, abs(delay_us), shown_requests[impression])

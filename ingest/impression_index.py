@@ -26,6 +26,8 @@ class Window:
 
     def __init__(self, join: JoinSettings) -> None:
         self.skew_us, self.length_us = to_us(join.skew_s), to_us(join.window_s)
+        # Any earlier, an action without a request is in the history that the impression was ranked with.
+        self.unlinked_skew_us = min(self.skew_us, to_us(join.settle_s))
 
     def period_links(self, users: Array, times_us: Array) -> Array:
         links: Array = mix(users, (times_us // (self.skew_us + self.length_us)).view(np.uint64))

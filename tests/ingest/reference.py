@@ -52,7 +52,8 @@ class Reference:
                 for key, shown in self.shown.items()
                 if key[1] == item and (key[0] == request if request else shown["user"] == user)
             }
-            inside = [key for key, delay in delays.items() if -SKEW <= delay <= self._window]
+            early = SKEW if request else SETTLE
+            inside = [key for key, delay in delays.items() if -early <= delay <= self._window]
             self.ledger["used" if inside else "outside_window" if request and delays else "unmatched"] += 1
             if inside and counted:
                 self.acted[min(inside, key=lambda key: (delays[key] < 0, abs(delays[key])))].add(
