@@ -19,10 +19,14 @@ class Access:
         if not (settings.token or settings.allow_no_token or _is_loopback(settings.host)):
             raise WarmrankError(
                 f"serving.host is {settings.host}, which other machines can reach: set serving.token, and "
-                "serving.admin_token for promote and rollback (or serving.allow_no_token, on a private network)"
+                "serving.admin_token for promote and rollback "
+                "(or serving.allow_no_token, on a private network)"
             )
         if settings.token and settings.token == settings.admin_token:
             raise WarmrankError("serving.admin_token must differ from serving.token")
+        for name, token in (("token", settings.token), ("admin_token", settings.admin_token)):
+            if token and not all("!" <= character <= "~" for character in token):
+                raise WarmrankError(f"serving.{name} must be printable ASCII, without spaces or line ends")
         self._token, self._admin_token = settings.token, settings.admin_token
 
     def check(self, request: Request, level: Level) -> None:
@@ -36,7 +40,7 @@ class Access:
             raise HTTPException(403, "without serving.token, a browser must use localhost or an IP address")
         if level == "open" or not (self._token or (level == "admin" and self._admin_token)):
             return
-        given = headers.get("authorization", "").removeprefix("Bearer ")
+        given = headers.get("authorization", "").rpartition(" ")[2]
         if _matches(given, self._admin_token) or (level == "client" and _matches(given, self._token)):
             return
         if level == "admin" and _matches(given, self._token):

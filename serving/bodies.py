@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import msgspec
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from warmrank_core.errors import WarmrankError
@@ -24,10 +24,13 @@ async def read_body(request: Request, limit: int) -> bytes:
     if int(request.headers.get("content-length", 0)) > limit:
         raise _too_large(limit)
     chunks, size = [], 0
-    async for chunk in request.stream():
-        chunks.append(chunk)
-        if (size := size + len(chunk)) > limit:
-            raise _too_large(limit)
+    try:
+        async for chunk in request.stream():
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > limit:
+                raise _too_large(limit)
+    except ClientDisconnect:
+        raise WarmrankError("the body broke off") from None
     body, encoding = b"".join(chunks), request.headers.get("content-encoding", "identity").lower()
     if encoding == "gzip" or body.startswith(b"\x1f\x8b"):
         try:

@@ -7,10 +7,10 @@ import uvicorn
 from starlette.applications import Starlette
 from uvicorn.supervisors import Multiprocess
 
-from serving.access import Access
-from serving.address import local_url, note_address
+from serving.address import local_url, noting_address
 from serving.app import create_app
 from serving.listener import listen
+from serving.preflight import check_before_serving
 from warmrank_core.load_settings import as_environment, load_settings
 from warmrank_core.role_log import start_logging
 from warmrank_core.settings import Settings
@@ -19,11 +19,9 @@ logger = logging.getLogger(__name__)
 
 
 def serve(settings: Settings) -> None:
-    Access(settings.serving)
+    check_before_serving(settings)
     listener = listen(settings.serving)
     url = local_url(settings.serving.host, listener.getsockname()[1])
-    note_address(settings, url)
-    logger.info("listening on %s", url)
     os.environ.update(as_environment(settings))
     config = uvicorn.Config(
         "serving.role:worker_app",
@@ -38,10 +36,12 @@ def serve(settings: Settings) -> None:
         timeout_keep_alive=75,
         timeout_graceful_shutdown=5,
     )
-    if settings.serving.workers == 1:
-        uvicorn.Server(config).run([listener])
-    else:
-        Multiprocess(config, [listener]).run()
+    with noting_address(settings, url):
+        logger.info("listening on %s", url)
+        if settings.serving.workers == 1:
+            uvicorn.Server(config).run([listener])
+        else:
+            Multiprocess(config, [listener]).run()
 
 
 def worker_app() -> Starlette:

@@ -9,7 +9,8 @@ from urllib.parse import urlencode, urlsplit
 
 import msgspec
 
-from serving.address import server_url
+from serving.address import DEFAULT_HOME, server_url
+from serving.address import NoServerError as NoServerError
 from warmrank_core.errors import HTTP_STATUSES, UnavailableError, WarmrankError
 from warmrank_core.settings import Settings
 
@@ -18,11 +19,6 @@ if TYPE_CHECKING:
 
 _Answer = TypeVar("_Answer")
 _TIMEOUT_S = 600
-_DEFAULT_HOME = Settings().home
-
-
-class NoServerError(UnavailableError):
-    pass
 
 
 class Client:
@@ -43,12 +39,17 @@ class Client:
         except NoServerError as error:
             result: _Answer = getattr(self.without_server(error), operation)(**arguments)
             return result
-        with response:
-            return msgspec.json.decode(response.read(), type=answer)
+        return read_answer(response, answer)
 
     def download(self, path: str, to: Path) -> http.client.HTTPMessage:
-        with self.request("GET", path, admin=True) as response, to.open("wb") as file:
-            shutil.copyfileobj(response, file)
+        with self.request("GET", path, admin=True) as response:
+            try:
+                with to.open("wb") as file:
+                    shutil.copyfileobj(response, file)
+                if response.length:
+                    raise ConnectionError("the answer broke off")
+            except (OSError, http.client.HTTPException) as error:
+                raise UnavailableError(f"{to} is incomplete: {error}") from None
             return response.headers
 
     def without_server(self, error: NoServerError) -> "Operations":
@@ -57,7 +58,7 @@ class Client:
 
         home = self.settings.home
         if not ("://" in home or Path(home).expanduser().is_dir()) or (
-            self.settings.url and home == _DEFAULT_HOME
+            self.settings.url and home == DEFAULT_HOME
         ):
             raise error
         return Operations(self.settings)
@@ -87,13 +88,15 @@ class Client:
             connection = kind(where, timeout=_TIMEOUT_S)
             connection.connect()
         except (OSError, http.client.InvalidURL) as error:
-            hint = "start one with `warmrank up`, or set WARMRANK_URL"
-            raise NoServerError(
-                f"no server answers at {where} ({getattr(error, 'strerror', None) or error}); {hint}"
-            ) from None
+            cause = getattr(error, "strerror", None) or error
+            raise NoServerError(f"no server answers at {where} ({cause})") from None
         try:
             connection.request(method, url.path + path, body, headers)
             response = connection.getresponse()
+        except ValueError:
+            connection.close()
+            # The library's own message would quote the token.
+            raise WarmrankError("the token or WARMRANK_URL holds a character that HTTP forbids") from None
         except (OSError, http.client.HTTPException) as error:
             connection.close()
             raise UnavailableError(f"the call to {where} broke off: {error}") from None
@@ -101,6 +104,18 @@ class Client:
             with response:
                 raise _refusal(response, where)
         return response
+
+
+def read_answer(response: http.client.HTTPResponse, answer: type[_Answer] | Any) -> _Answer:
+    try:
+        with response:
+            return msgspec.json.decode(response.read(), type=answer)
+    except (OSError, http.client.HTTPException) as error:
+        raise UnavailableError(f"the server's answer broke off: {error}") from None
+    except ValueError as error:
+        raise WarmrankError(
+            f"the server is not this version of Warmrank; check WARMRANK_URL ({error})"
+        ) from None
 
 
 def _refusal(response: http.client.HTTPResponse, where: str) -> WarmrankError:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from serving.messages import Receipt
-from warmrank.client import Client
+from warmrank.client import Client, read_answer
 from warmrank.logs.read import Chunk, read_log
 from warmrank.progress import Advance
 from warmrank_core.errors import UnavailableError
@@ -60,7 +60,7 @@ def push(client: Client, sources: Sequence[str], advance: Advance) -> Intake:
         try:
             refused = _send(client, chunk.events).refused if chunk.events else []
         except UnavailableError as error:
-            sent = f"{intake.accepted:,} events were accepted before that, and pushing again will not double them"
+            sent = f"{intake.accepted:,} events were accepted so far; pushing again will not double them"
             raise UnavailableError(f"{error}; {sent}") from None
         intake.note(chunk, [(refusal.index, refusal.reason) for refusal in refused])
     return intake
@@ -68,8 +68,7 @@ def push(client: Client, sources: Sequence[str], advance: Advance) -> Intake:
 
 def _send(client: Client, events: list[bytes], retries: int = _RETRIES) -> Receipt:
     try:
-        with client.request("POST", "/v1/events?lines=true", b"\n".join(events)) as response:
-            return msgspec.json.decode(response.read(), type=Receipt)
+        return read_answer(client.request("POST", "/v1/events?lines=true", b"\n".join(events)), Receipt)
     except UnavailableError:
         if not retries:
             raise

@@ -9,13 +9,12 @@ import threading
 import time
 from contextlib import suppress
 
-from serving.access import Access
 from serving.address import local_url
 from serving.listener import listen
+from serving.preflight import check_before_serving
 from warmrank_core.errors import WarmrankError
 from warmrank_core.load_settings import as_environment, with_overrides
 from warmrank_core.settings import Settings
-from warmrank_core.storage.backends import open_files, open_log, open_store
 
 _ROLES = ("serve", "ingest", "trainer")
 _RESTART_AFTER_S, _STOP_WITHIN_S = 1.0, 10.0
@@ -45,12 +44,10 @@ def stop_with_parent() -> None:
 
 class Supervisor:
     def __init__(self, settings: Settings) -> None:
-        """Fails here, once, on settings that every role would fail on."""
-        Access(settings.serving)
+        """Fails here, once, on settings and data that every role would fail on."""
+        check_before_serving(settings)
         with listen(settings.serving) as listener:
             port = listener.getsockname()[1]
-        for opener in (open_files, open_store, open_log):
-            opener(settings)
         self.url = local_url(settings.serving.host, port)
         self._environment = {
             **os.environ,
@@ -69,19 +66,24 @@ class Supervisor:
                     logger.warning(
                         "`warmrank %s` ended with status %d; starting it again", role, process.returncode
                     )
-                    with process:
-                        processes[role] = self._start(role)
+                    _end(process)
+                    processes[role] = self._start(role)
         finally:
             for process in processes.values():
                 process.terminate()
             deadline = time.monotonic() + _STOP_WITHIN_S
             for process in processes.values():
-                with process:
-                    with suppress(subprocess.TimeoutExpired):
-                        process.wait(max(0, deadline - time.monotonic()))
-                    process.kill()
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(max(0, deadline - time.monotonic()))
+                _end(process)
 
     def _start(self, role: str) -> subprocess.Popen[bytes]:
         # A group of its own keeps Ctrl-C from reaching a role that is still importing.
         command = [sys.executable, "-P", "-m", "warmrank", role, "--supervised"]
         return subprocess.Popen(command, stdin=subprocess.PIPE, env=self._environment, process_group=0)
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    """With its whole group: a server's workers would outlive it, and keep its port."""
+    with process, suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)

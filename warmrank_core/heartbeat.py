@@ -38,17 +38,17 @@ def reports(store: Store) -> list[RoleReport]:
 
 
 class Heartbeat:
-    """A lease only saves work, since commits are safe without it. So while the store is down, nothing changes."""
+    """Commits are safe without a lease, which only saves work. So it stays put while the store is down."""
 
     def __init__(self, store: Store, role: RoleName, lease: str | None = None) -> None:
         self.report = RoleReport(role)
         self.holds_lease = False
         self._store, self._lease = store, lease
-        self._name = f"{role}@{self.report.host}:{self.report.pid}"
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._beat_on, name="heartbeat", daemon=True)
 
     def __enter__(self) -> Self:
+        self._succeed_the_dead()
         self._beat(_LAPSES_S)
         self._thread.start()
         return self
@@ -64,6 +64,26 @@ class Heartbeat:
 
     def _beat(self, lapses_s: float) -> None:
         with suppress(UnavailableError):
-            self._store.announce(_GROUP, self._name, msgspec.json.encode(self.report), lapses_s)
-            if self._lease:
-                self.holds_lease = self._store.lease(self._lease, self._name, lapses_s)
+            self.holds_lease = self._announce(self.report, lapses_s)
+
+    def _announce(self, report: RoleReport, lapses_s: float) -> bool:
+        name = f"{report.role}@{report.host}:{report.pid}"
+        self._store.announce(_GROUP, name, msgspec.json.encode(report), lapses_s)
+        return self._lease is not None and self._store.lease(self._lease, name, lapses_s)
+
+    def _succeed_the_dead(self) -> None:
+        """A restarted role need not wait for the lease of one that was killed on this host to lapse."""
+        with suppress(UnavailableError):
+            for report in reports(self._store):
+                if (report.role, report.host) == (self.report.role, self.report.host) and _is_gone(
+                    report.pid
+                ):
+                    self._announce(report, 0)
+
+
+def _is_gone(pid: int) -> bool:
+    try:
+        os.getpgid(pid)
+    except ProcessLookupError:
+        return True
+    return False

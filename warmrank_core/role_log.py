@@ -1,6 +1,7 @@
 """A role's log, as text or as JSON lines, and how it reports a part that keeps failing."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -37,15 +38,20 @@ def start_logging(role: str, settings: MonitoringSettings) -> None:
     logging.getLogger("botocore").setLevel(logging.WARNING)
 
 
+def _gist(message: str) -> str:
+    """Each retry names a new file, port or time."""
+    return re.sub(r"\S*\d\S*", "", message)
+
+
 @contextmanager
 def reporting_failure(report: RoleReport, part: str) -> Iterator[None]:
-    """An error is logged when it first appears, shown in `status` while it lasts, and does not stop the role."""
+    """An error is logged when it appears, shown in `status` while it lasts, and does not stop the role."""
     try:
         yield
     except Exception as error:
         expected = isinstance(error, WarmrankError)
         message = str(error) if expected else f"{type(error).__name__}: {error}"
-        if report.errors.get(part) != message:
+        if part not in report.errors or _gist(report.errors[part]) != _gist(message):
             logger.error("%s failed: %s", part, message, exc_info=not expected)
         report.errors = {**report.errors, part: message}
     else:

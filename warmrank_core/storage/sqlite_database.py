@@ -5,13 +5,14 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from warmrank_core.errors import UnavailableError
 
 _BUSY_TIMEOUT_S = 10
+_SCRUB_TIMEOUT_MS = 50
 _WAL_BYTES = 16_000_000
 _NEW_FILE = "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL"
 
@@ -25,6 +26,7 @@ class Database:
         self._synchronous = synchronous
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
+        self._must_scrub = False
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
         with self._lock:
@@ -44,15 +46,31 @@ class Database:
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """Holds the file's one write lock from the start."""
-        with self.connection() as connection, connection:
-            connection.execute("BEGIN IMMEDIATE")
-            yield connection
+        with self.connection() as connection:
+            with connection:
+                connection.execute("BEGIN IMMEDIATE")
+                yield connection
+            if self._must_scrub:
+                self._scrub(connection)
+
+    def scrub(self) -> None:
+        """Empty the write-ahead file, where deleted rows linger; if it is busy, at a later transaction."""
+        with self.connection() as connection:
+            self._scrub(connection)
 
     def close(self) -> None:
         with self._lock:
             if self._connection is not None:
                 self._connection.close()
                 self._connection = None
+
+    def _scrub(self, connection: sqlite3.Connection) -> None:
+        self._must_scrub = True
+        # Writers queue behind a checkpoint that waits for a reader.
+        connection.execute(f"PRAGMA busy_timeout = {_SCRUB_TIMEOUT_MS}")
+        with suppress(sqlite3.OperationalError):
+            self._must_scrub = bool(connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0])
+        connection.execute(f"PRAGMA busy_timeout = {_BUSY_TIMEOUT_S * 1000}")
 
     def _connect(self) -> sqlite3.Connection:
         self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -69,6 +87,8 @@ class Database:
             os.close(folder)
         connection.execute(f"PRAGMA synchronous = {self._synchronous}")
         connection.execute(f"PRAGMA journal_size_limit = {_WAL_BYTES}")
+        # A forgotten user must not stay behind in free pages.
+        connection.execute("PRAGMA secure_delete = ON")
         connection.executescript(self._schema)
         self._connection = connection
         return connection

@@ -79,6 +79,7 @@ class SqliteLogReader:
             # Shrinking under a backlog would move the very pages that are about to be deleted.
             if not connection.execute("SELECT 1 FROM batches LIMIT 1").fetchall():
                 connection.executescript("PRAGMA incremental_vacuum")
+        self._database.scrub()
 
     def close(self) -> None:
         self._database.close()

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from warmrank_core.clock import now_us, to_us
+from warmrank_core.errors import UnavailableError
 from warmrank_core.storage.sqlite_database import Database
 
 _SCHEMA = """
@@ -21,6 +22,7 @@ class SqliteStore:
         self._writer = Database(path, _SCHEMA, "NORMAL")
         # Its own connection, so that ranking never queues behind a write.
         self._reader = Database(path, _SCHEMA, "NORMAL")
+        self._cannot_announce: str | None = None
 
     def get(self, key: str) -> bytes | None:
         rows = self._reader.query("SELECT value FROM entries WHERE key = ?", (key,))
@@ -35,16 +37,25 @@ class SqliteStore:
 
     def delete(self, keys: Sequence[str]) -> None:
         with self._writer.transaction() as connection:
-            connection.executemany("DELETE FROM entries WHERE key = ?", zip(keys))
+            deleted = connection.executemany("DELETE FROM entries WHERE key = ?", zip(keys)).rowcount
+        if deleted > 0:
+            self._writer.scrub()
 
     def announce(self, group: str, member: str, value: bytes, ttl_s: float) -> None:
-        with self._writer.transaction() as connection:
-            connection.execute("DELETE FROM members WHERE until_us <= ?", (now_us(),))
-            connection.execute(
-                "REPLACE INTO members VALUES (?, ?, ?, ?)", (group, member, value, now_us() + to_us(ttl_s))
-            )
+        try:
+            with self._writer.transaction() as connection:
+                connection.execute("DELETE FROM members WHERE until_us <= ?", (now_us(),))
+                row = group, member, value, now_us() + to_us(ttl_s)
+                connection.execute("REPLACE INTO members VALUES (?, ?, ?, ?)", row)
+        except UnavailableError as error:
+            self._cannot_announce = str(error)
+            raise
+        self._cannot_announce = None
 
     def members(self, group: str) -> dict[str, bytes]:
+        # A full disk can still be read, and would make every member look dead.
+        if cause := self._cannot_announce:
+            raise UnavailableError(cause)
         sql = "SELECT member, value FROM members WHERE team = ? AND until_us > ?"
         return dict(self._reader.query(sql, (group, now_us())))
 
