@@ -1,12 +1,14 @@
 """Fixtures for real services. A missing program skips its tests, except in CI, where it fails them."""
 
 import os
+import shutil
 import uuid
 from pathlib import Path
 
 import pytest
 
 from tests import services
+from tests.system import deployment
 
 
 @pytest.hookimpl(wrapper=True)
@@ -60,6 +62,30 @@ def s3_home(s3_variables, monkeypatch, tmp_path):
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     return f"s3://warmrank/{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def site(tmp_path):
+    """A deployment with an empty home, where nothing runs yet."""
+    with deployment.Deployment(tmp_path, **deployment.BRISK) as site:
+        yield site
+
+
+@pytest.fixture(scope="session")
+def trained_home(tmp_path_factory):
+    """The data folder of a stopped `up` that has promoted version 1 from examples/events.jsonl. Copy it."""
+    with deployment.Deployment(tmp_path_factory.mktemp("trained"), **deployment.BRISK) as site:
+        up = site.up()
+        site.run("push", deployment.SAMPLE)
+        site.wait_for_version(1)
+        up.stop()
+    return site.home
+
+
+@pytest.fixture
+def trained_site(site, trained_home):
+    shutil.copytree(trained_home, site.home)
+    return site
 
 
 @pytest.fixture(scope="session")

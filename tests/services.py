@@ -50,13 +50,13 @@ def free_port():
     return free_ports(1)[0]
 
 
-def wait_for(condition, timeout_s=60, what=None):
+def wait_for(condition, timeout_s=60, what=None, every_s=0.05):
     """The first true value that `condition` gives."""
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up after {timeout_s} s on {what or condition.__name__}")
-        time.sleep(0.05)
+        time.sleep(every_s)
     return value
 
 
@@ -70,13 +70,19 @@ def running(command, **options):
 
 
 @contextmanager
-def mock_kafka():
-    """The address of a broker. It makes topics on first use, with 4 partitions that keep about 5 MB each."""
+def mock_broker():
+    """A broker's address and process. It makes topics on first use, with 4 partitions of about 5 MB each."""
     command = [sys.executable, "-c", _MOCK_BROKER]
     with running(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         address = process.stdout.readline().strip()
         if not address:
             raise RuntimeError("the mock Kafka broker did not start")
+        yield address, process
+
+
+@contextmanager
+def mock_kafka():
+    with mock_broker() as (address, _):
         yield address
 
 
