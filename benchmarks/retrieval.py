@@ -193,10 +193,12 @@ def ranklens(home, arguments):
     report_recalls(ranklens_recalls(*open_ranklens_site(home, arguments.data, arguments.tuning)))
 
 
-def url_once_up(settings, server):
+def address_once_up(settings, server):
     while server.poll() is None:
         with suppress(NoServerError):
-            return server_url(settings)
+            # Until the server has noted its port, this is the 0 of the settings.
+            if (address := urlsplit(server_url(settings))).port:
+                return address.netloc
         time.sleep(0.1)
     sys.exit("the server did not start")
 
@@ -207,7 +209,7 @@ def serving(settings):
     command = [sys.executable, "-P", "-m", "warmrank", "serve"]
     with subprocess.Popen(command, env=as_environment(settings), cwd=settings.home) as server:
         try:
-            with closing(HTTPConnection(urlsplit(url_once_up(settings, server)).netloc)) as connection:
+            with closing(HTTPConnection(address_once_up(settings, server))) as connection:
                 yield connection
         finally:
             server.terminate()

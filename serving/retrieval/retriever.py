@@ -9,6 +9,7 @@ import numpy as np
 from serving.catalogue_follower import CatalogueFollower
 from serving.retrieval.filters import Filter
 from serving.retrieval.shelves import Shelves
+from serving.retrieval.stock import Depth
 from warmrank_core.arrays import Array, among, factorise
 from warmrank_core.model.indexes import Indexes
 from warmrank_core.settings import Settings
@@ -82,10 +83,11 @@ class Retriever:
         )
         return Retrieved(factorise(np.concatenate((rows, explorers)))[0], explorers, slots)
 
-    def _depth(self, wanted: Filter, limit: int) -> int:
+    def _depth(self, wanted: Filter, limit: int) -> Depth:
         """Deep enough that a history, or items withdrawn a moment ago, leave no gap."""
         count = self._settings.candidates * -(-limit // self._settings.candidates)
-        return count * (_FILTERED_DEPTH if wanted.conditions else 2) + self._history_length
+        most = count * (_FILTERED_DEPTH if wanted.conditions else 2)
+        return Depth(count + self._history_length + 1, most + self._history_length)
 
     def _nearest(
         self, learned: Learned, popular: Array, count: int, allowed: Callable[[Array], Array]

@@ -8,7 +8,7 @@ import numpy as np
 
 from serving.catalogue_follower import CatalogueFollower, Position
 from serving.retrieval.filters import Filter
-from serving.retrieval.stock import Shelf, Stock
+from serving.retrieval.stock import Depth, Shelf, Stock
 from warmrank_core.settings import ProfileSettings
 
 _IDLE_S = 3600
@@ -24,7 +24,7 @@ class Shelves:
         self._asked_s = self._taken_s = -math.inf
         self._taking = asyncio.Lock()
 
-    def shelf(self, wanted: Filter, depth: int) -> Shelf:
+    def shelf(self, wanted: Filter, depth: Depth) -> Shelf:
         """With the items that changed since stock was taken. Some may no longer pass, or be available."""
         self._asked_s, items = time.monotonic(), self._items
         stock = self._usable() or self._keep(
@@ -34,7 +34,7 @@ class Shelves:
         changed = wanted.passing(stock.catalogue.pool, items.changed_since(self._position))
         return Shelf(np.concatenate((popular, changed)), new, little_shown)
 
-    async def prepare(self, wanted: Filter, depth: int) -> None:
+    async def prepare(self, wanted: Filter, depth: Depth) -> None:
         """Do on a thread what `shelf` would have to do on the event loop."""
         self._asked_s = time.monotonic()
         while (stock := self._usable()) is None:

@@ -15,13 +15,20 @@ from warmrank_core.settings import ProfileSettings
 # A filter is tried on this many items at the head of each order before its postings are used.
 _HEAD = 4096
 _NEW_ITEMS = 256
-_FIELDS_KEPT, _SHELVES_KEPT = 32, 1024
+_FIELDS_KEPT, _SHELVES_KEPT = 32, 512
 
 FieldUse = tuple[int, bool]
 
 
+class Depth(NamedTuple):
+    """How many items a shelf must have, if there are so many, and how many if they are easily found."""
+
+    least: int
+    most: int
+
+
 class Shelf(NamedTuple):
-    """Items that pass one filter. Unless `popular` is as deep as was asked, it holds them all."""
+    """Items that pass one filter. If `popular` has fewer than the least asked for, it holds them all."""
 
     popular: Array
     new: Array
@@ -44,21 +51,22 @@ class Stock:
         times_shown = np.ceil(shown[::-1].clip(0, 255)).astype(np.uint8)
         self._little_shown = rows[::-1][np.argsort(times_shown, kind="stable")[:_HEAD]]
         self._postings: dict[FieldUse, Postings] = {}
-        self._shelves: dict[tuple[tuple[Condition, ...], int], Shelf] = {}
+        self._shelves: dict[tuple[tuple[Condition, ...], Depth], Shelf] = {}
         self.took_s = time.thread_time() - started
 
     @property
     def fields(self) -> list[FieldUse]:
         return list(self._postings)
 
-    def has_shelf(self, wanted: Filter, depth: int) -> bool:
+    def has_shelf(self, wanted: Filter, depth: Depth) -> bool:
         return (wanted.conditions, depth) in self._shelves
 
-    def shelf(self, wanted: Filter, depth: int) -> Shelf:
+    def shelf(self, wanted: Filter, depth: Depth) -> Shelf:
         shelf = self._shelves.get((wanted.conditions, depth))
         if shelf is None:
-            popular = wanted.passing(self._pool, self._popular[: max(_HEAD, depth)], depth)
-            if len(popular) < depth and len(self._popular) > max(_HEAD, depth):
+            head = self._popular[: max(_HEAD, depth.most)]
+            popular = wanted.passing(self._pool, head, depth.most)
+            if len(popular) < depth.most and len(head) < len(self._popular):
                 popular = self._topped_up(popular, wanted, depth)
             new, little_shown = (
                 wanted.passing(self._pool, rows, _NEW_ITEMS) for rows in (self._new, self._little_shown)
@@ -79,15 +87,18 @@ class Stock:
             self.took_s += time.thread_time() - started
         return postings
 
-    def _topped_up(self, found: Array, wanted: Filter, depth: int) -> Array:
+    def _topped_up(self, found: Array, wanted: Filter, depth: Depth) -> Array:
         """With the items of the narrowest condition. Each value that it allows first gets an equal share."""
         runs = min(
             (self.postings((it.field, it.is_range)).runs(it) for it in wanted.conditions),
             key=lambda runs: sum(map(len, runs)),
         )
-        start, step = 0, 2 * depth // max(len(runs), 1) + 1
-        while len(found) < depth and (runs := [run for run in runs if len(run) > start]):
+        start = 0
+        while runs := [run for run in runs if len(run) > start]:
+            step = max(_HEAD, depth.most) // len(runs) + 1
             rows = np.concatenate([run[start : start + step] for run in runs])
             found = factorise(np.concatenate((found, wanted.passing(self._pool, rows))))[0]
-            start, step = start + step, 2 * step
+            start += step
+            if len(found) >= depth.least:
+                break
         return found
