@@ -27,11 +27,14 @@ from tests.system.traffic import labels_in, labels_of
 from warmrank.demo.sample import PLAN
 from warmrank.demo.shop import Shop
 from warmrank_core.clock import now_us
+from warmrank_core.examples.manifest import INBOX
 from warmrank_core.model.artefact import load_artefact
 from warmrank_core.storage.folder_files import FolderFiles
 
 BACK_ENDS = ("embedded", "kafka")
 WORKER = "trainer.worker"
+# Half of the kills wait for something new in one of these folders.
+AIMS = {"ingest": (INBOX, ".drafts", "manifests"), "trainer": (VERSIONS,), WORKER: (VERSIONS,)}
 REQUESTS_A_POST, POST_EVERY_S = 40, 0.2
 LONGEST_PAUSE_S, LONGEST_AIM_S = 3, 15
 
@@ -77,8 +80,8 @@ class Trial:
             time.sleep(self._random.uniform(0, 1))
             self._redis.start()
             return
-        if victim in ("trainer", WORKER) and self._random.random() < 0.5:
-            self._aim_at_a_version_being_written()
+        if victim in AIMS and self._random.random() < 0.5:
+            self._await_a_write(self._random.choice(AIMS[victim]))
         if victim == WORKER:
             services.wait_for(self._kill_worker, PATIENCE_S)
             return
@@ -95,13 +98,16 @@ class Trial:
                 return True
         return False
 
-    def _aim_at_a_version_being_written(self):
-        """That takes milliseconds, which chance alone would seldom hit."""
-        folder = self._site.home / VERSIONS
-        known = set(folder.iterdir())
+    def _await_a_write(self, folder):
+        """A commit takes milliseconds, which chance alone would seldom hit."""
+
+        def names():
+            return set((self._site.home / folder).glob("*"))
+
+        known = names()
         with suppress(TimeoutError):
-            services.wait_for(lambda: set(folder.iterdir()) - known, LONGEST_AIM_S, every_s=0.005)
-            self._counts["kills as a version was being written"] += 1
+            services.wait_for(lambda: names() - known, LONGEST_AIM_S, every_s=0.001)
+            self._counts[f"kills on a write to {folder}/"] += 1
 
     def _send_until(self, stop):
         while not stop.wait(POST_EVERY_S):
@@ -166,7 +172,8 @@ class Trial:
 def crash(back_end, kills, seed, folder):
     """What happened, as counts. Raises `AssertionError` if anything was lost, doubled or half-written."""
     with ExitStack() as stack:
-        settings, redis = {"join__window_s": 2, **BRISK}, None
+        # A lenient gate makes more versions to interrupt, swap and prune.
+        settings, redis = {"join__window_s": 2, "gate__max_loss_rise": 0.1, **BRISK}, None
         if back_end == "kafka":
             redis = stack.enter_context(services.redis())
             settings |= on_services(stack.enter_context(services.kafka()), redis)

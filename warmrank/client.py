@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from serving.operations import Operations
 
 _Answer = TypeVar("_Answer")
-_TIMEOUT_S = 600
+# An export or a trial load can take minutes; a server that takes this long over anything else is stuck.
+_TIMEOUT_S, _ADMIN_TIMEOUT_S = 60, 600
 
 
 class Client:
@@ -85,7 +86,7 @@ class Client:
         where = url.netloc.rpartition("@")[2]
         try:
             kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
-            connection = kind(where, timeout=_TIMEOUT_S)
+            connection = kind(where, timeout=_ADMIN_TIMEOUT_S if admin else _TIMEOUT_S)
             connection.connect()
         except (OSError, http.client.InvalidURL) as error:
             cause = getattr(error, "strerror", None) or error

@@ -48,7 +48,8 @@ def demo_settings() -> Settings:
 def run_demo(settings: Settings, stop: threading.Event, say: Callable[[str], None]) -> None:
     supervisor = Supervisor(settings)
     say(
-        f"Shoppers are calling {supervisor.url}/v1/rank. The dashboard is at {supervisor.url}/ and the data in {settings.home}."
+        f"Shoppers are calling {supervisor.url}/v1/rank. "
+        f"The dashboard is at {supervisor.url}/ and the data in {settings.home}."
     )
     say("A version is promoted every ten seconds or so once there are enough examples. Ctrl-C stops.")
     client = Client(replace(settings, url=supervisor.url))
@@ -59,8 +60,11 @@ def run_demo(settings: Settings, stop: threading.Event, say: Callable[[str], Non
         ]
         for task in tasks:
             task.add_done_callback(lambda _: stop.set())
+        # The shoppers report their last installs as they leave, so the server stops after them.
+        shoppers_left = threading.Event()
+        tasks[0].add_done_callback(lambda _: shoppers_left.set())
         try:
-            supervisor.run(stop)
+            supervisor.run(shoppers_left)
         finally:
             stop.set()
     for task in tasks:
