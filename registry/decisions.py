@@ -17,14 +17,7 @@ Lookup = Callable[[int], Version]
 
 
 def promoted(state: State, record: Version, folder: str, settings: Settings, now_us: int) -> Decision:
-    before = state.lineage(record.lineage)
-    lineage = _with_parent(before, record, now_us)
-    if record.parent is not None:
-        lineage = replace(lineage, promotions_since_challenger=before.promotions_since_challenger + 1)
-    else:
-        lineage = replace(
-            lineage, promotions_since_challenger=0, examples_at_challenger=record.progress.examples
-        )
+    lineage = _with_parent(state.lineage(record.lineage), record, now_us)
     after = _with_lineage(_with_folder(state, record, folder), record.lineage, lineage)
     reason = record.reason
     if record.lineage == MAIN and state.pinned:
@@ -185,6 +178,12 @@ def _before_live(state: State) -> int:
 
 
 def _with_parent(lineage: Lineage, record: Version, now_us: int) -> Lineage:
+    if record.parent is None:
+        lineage = replace(
+            lineage, promotions_since_challenger=0, examples_at_challenger=record.progress.examples
+        )
+    else:
+        lineage = replace(lineage, promotions_since_challenger=lineage.promotions_since_challenger + 1)
     return replace(
         lineage,
         promoted=(*(version for version in lineage.promoted if version != record.version), record.version),

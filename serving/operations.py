@@ -263,7 +263,7 @@ class Operations:
         return number
 
     def _require_role(self, role: str) -> None:
-        if role not in (report.role for report in reports(self.store)):
+        if all(report.role != role for report in reports(self.store)):
             raise NotRunningError(f"no {role} is running; start it with `warmrank up`")
 
     def _manifest(self) -> Manifest:

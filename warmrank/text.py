@@ -23,7 +23,9 @@ def table(rows: Sequence[Sequence[object]], indent: str = "") -> str:
 
 
 def interval(estimate: Estimate | None, form: str = ".4f") -> str | None:
-    return estimate and f"{estimate.value:{form}} ({estimate.low:{form}} to {estimate.high:{form}})"
+    if estimate is None:
+        return None
+    return f"{estimate.value:{form}} ({estimate.low:{form}} to {estimate.high:{form}})"
 
 
 def quality_cells(quality: Quality) -> list[str | None]:
@@ -63,7 +65,7 @@ def version(record: Version) -> str:
         f"version {record.compared_with}": record.baseline_quality,
         "baseline_score": record.shadowed_quality,
     }
-    sections = {
+    sections: dict[str, Sequence[Sequence[object]]] = {
         "On the holdout, with 95% intervals": [
             ("", *QUALITY_HEADINGS),
             *((name, *quality_cells(quality)) for name, quality in qualities.items() if quality),

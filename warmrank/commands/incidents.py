@@ -59,7 +59,8 @@ def forget(user: str, as_json: bool) -> None:
 
 def _order(operation: str, done: str, as_json: bool, **arguments: str) -> None:
     client = connect()
-    ordered, finished = client.call(operation, Ordered, **arguments), True
+    ordered: Ordered = client.call(operation, Ordered, **arguments)
+    finished, share = True, 0.0
     with progress_bar() as advance:
         try:
             while (share := client.call("order_done", float, order=ordered.order)) < 1:

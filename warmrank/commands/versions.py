@@ -60,7 +60,7 @@ def show(version: int, as_json: bool) -> None:
 @json_option
 def status(check: bool, as_json: bool) -> None:
     """Give the system's health, and what it is waiting for."""
-    found = connect().call("status", Status)
+    found: Status = connect().call("status", Status)
     report(found, as_json, text.status)
     sys.exit(check and found.stalled)
 
@@ -72,10 +72,11 @@ def train(from_scratch: bool, as_json: bool) -> None:
     """Retrain now, and wait for the gate's decision."""
     client = connect()
     try:
-        run = client.call("train", str, from_scratch=from_scratch)
+        run: str = client.call("train", str, from_scratch=from_scratch)
     except NotRunningError as error:
         outcome = _train_here(client, Request(from_scratch=from_scratch, forced=True), error)
     else:
+        answered: Outcome | None
         while (answered := client.call("run", Outcome | None, run=run)) is None:
             time.sleep(0.2)
         outcome = answered
