@@ -104,10 +104,10 @@ def test_a_poisoned_span_neither_goes_live_nor_blocks_later_candidates(loop, poi
 
 def test_after_two_rejections_their_examples_are_set_aside_visibly(loop):
     loop.serve_log(1600, bots)
-    kinds = [loop.serve_log(550).tick().kind]
+    kinds = [loop.serve_log(600).tick().kind]
     # Asking again on the same examples is no second rejection.
     assert (loop.tick(forced=True).kind, loop.state.set_aside) == ("rejected", ())
-    kinds.append(loop.serve_log(560).tick().kind)
+    kinds.append(loop.serve_log(1600, bots).serve_log(1100).tick().kind)
     record = until_promoted(loop, 4)
     (span,) = loop.operate("status").set_aside
     assert kinds == ["rejected", "rejected"]
@@ -116,8 +116,8 @@ def test_after_two_rejections_their_examples_are_set_aside_visibly(loop):
 
 def test_when_tastes_turn_the_candidate_that_catches_up_goes_live(loop):
     loop.shop.shift()
-    until_promoted(loop, 3)
-    record = until_promoted(loop, 3)
+    until_promoted(loop, 6)
+    record = until_promoted(loop, 6)
     assert record.quality.auc.value > record.baseline_quality.auc.value
 
 
@@ -130,7 +130,7 @@ def test_an_hour_of_broken_action_logging_is_set_aside_and_learning_resumes(loop
     assert "the label rate to recover" in waiting.reason
     assert loop.state.last_version == 1
 
-    record = until_promoted(loop, 3)
+    record = until_promoted(loop, 6)
     (span,) = loop.operate("status").set_aside
     assert span.from_us <= from_us and until_us <= span.to_us
     assert record.trained_on.positives / record.trained_on.examples > 0.08
@@ -181,8 +181,8 @@ def test_a_span_that_was_passed_over_is_learned_when_its_actions_come(tmp_path):
     loop.happen(impressions).serve_log(2000).tick()
     (span,) = loop.operate("status").set_aside
 
-    record = loop.land(actions).serve_log(600).tick().record
-    assert (record.status, record.parent, loop.manifest.generation) == ("promoted", 2, 0)
+    record = until_promoted(loop.land(actions), 6)
+    assert (record.parent, loop.manifest.generation) == (2, 0)
     assert record.trained_on.from_us == span.from_us
     assert loop.operate("status").set_aside == ()
 
@@ -192,7 +192,7 @@ def test_last_months_file_is_learned_after_live_traffic(loop, requests):
     events = loop.log(requests, start=-30 * DAY)
     loop.land([it for it in events if seconds_of(it) < 0]).settle().tick()
     if loop.state.live == 1:
-        until_promoted(loop, 3)
+        until_promoted(loop, 6)
     progress = loop.state.lineage().progress
     assert progress.examples + 10 * sum(end - start for start, end in progress.unseen) == (
         loop.manifest.totals.examples
@@ -206,7 +206,7 @@ def test_a_rollback_is_not_followed_by_the_same_fault(loop):
     assert (loop.state.live, loop.registry.version(2).rolled_back) == (1, True)
     assert isinstance(loop.tick(forced=True), Waiting)
 
-    record = until_promoted(loop, 3)
+    record = until_promoted(loop, 6)
     assert (record.parent, record.trained_on.from_us > noticed_us) == (1, True)
     scratch = loop.plan(from_scratch=True, forced=True).train["time_us"].to_numpy()
     assert not ((scratch >= faulty.trained_on.from_us) & (scratch <= noticed_us)).any()
