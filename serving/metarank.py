@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from serving.messages import Ranking, RankRequest, Receipt
-from warmrank_core.events.contract import Items, MetarankFields, OptionalId
+from warmrank_core.events.contract import Features, Items, MetarankFields, OptionalId
 
 
 class _RankingEvent(msgspec.Struct):
@@ -19,7 +19,7 @@ RANKING = msgspec.json.Decoder(_RankingEvent)
 
 
 def rank_request(event: _RankingEvent) -> RankRequest:
-    features = {field.name: field.value for field in event.fields or ()}
+    features: Features = {field.name: field.value for field in event.fields or ()}
     return RankRequest(user_id=event.user, features=features or None, items=event.items, request_id=event.id)
 
 

@@ -4,7 +4,8 @@ import http.client
 import shutil
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from types import UnionType
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 from urllib.parse import urlencode, urlsplit
 
 import msgspec
@@ -26,7 +27,13 @@ class Client:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
 
-    def call(self, operation: str, answer: type[_Answer] | Any, **arguments: Any) -> _Answer:
+    @overload
+    def call(self, operation: str, answer: type[_Answer], **arguments: Any) -> _Answer: ...
+
+    @overload
+    def call(self, operation: str, answer: UnionType, **arguments: Any) -> Any: ...
+
+    def call(self, operation: str, answer: Any, **arguments: Any) -> Any:
         from serving.operations import OPERATIONS
 
         arguments = {name: value for name, value in arguments.items() if value is not None}
@@ -38,8 +45,7 @@ class Client:
                     "POST", f"/v1/{operation}", msgspec.json.encode(arguments), admin=True
                 )
         except NoServerError as error:
-            result: _Answer = getattr(self.without_server(error), operation)(**arguments)
-            return result
+            return getattr(self.without_server(error), operation)(**arguments)
         return read_answer(response, answer)
 
     def download(self, path: str, to: Path) -> http.client.HTTPMessage:
@@ -107,7 +113,7 @@ class Client:
         return response
 
 
-def read_answer(response: http.client.HTTPResponse, answer: type[_Answer] | Any) -> _Answer:
+def read_answer(response: http.client.HTTPResponse, answer: type[_Answer]) -> _Answer:
     try:
         with response:
             return msgspec.json.decode(response.read(), type=answer)
