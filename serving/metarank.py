@@ -29,7 +29,7 @@ def rank_answer(ranking: Ranking, took_s: float) -> dict[str, Any]:
 
 
 def feedback_answer(receipt: Receipt, took_s: float) -> tuple[dict[str, Any], int]:
-    """Its clients look only at the status, so a refusal must show there. Good neighbours are kept all the same."""
+    """Its clients look only at the status, so a refusal must show there. Its neighbours are kept."""
     answer = {
         "accepted": receipt.accepted,
         "status": "error" if receipt.refused else "ok",
