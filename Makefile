@@ -4,7 +4,7 @@ PYTHON ?= $(shell for python in python3.13 python3.12 python3.11 python3; do \
 BIN := .venv/bin
 LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: demo install test lint lock
+.PHONY: demo install test lint lock bench
 
 demo: install
 	exec $(BIN)/warmrank demo
@@ -19,6 +19,16 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# About half an hour, on Linux. For the accuracy figures, name the public data's folder: make bench DATA=...
+bench: .venv/installed-dev .venv-peers/installed .venv-quix/installed
+	$(BIN)/python -m benchmarks.speed $(STAGES)
+	$(if $(DATA),$(BIN)/python -m benchmarks.accuracy $(DATA))
+
+.venv-%/installed: benchmarks/peers/requirements-%.txt
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/pip install --requirement $<
+	touch $@
 
 # The one target that needs uv, which resolves for every Python version and platform at once.
 lock:

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from ingest.enrich import Enricher
 from ingest.forgotten import Forgotten
+from ingest.lateness import too_much_came_late
 from ingest.segments import SegmentQueue
 from ingest.tape_writer import TapeWriter
 from ingest.timeline import AVAILABLE, Timeline
@@ -17,7 +18,9 @@ from warmrank_core.examples.manifest import INBOX, Manifest, Order
 
 def next_generation(manifest: Manifest, orders: list[Order]) -> Manifest:
     """Without orders, it is for the sake of late events."""
-    changed_from_us = min([manifest.lateness.earliest_us, *map(_changes_from_us, orders)])
+    changed_from_us = min(map(_changes_from_us, orders), default=END_US)
+    if not orders or too_much_came_late(manifest.lateness):
+        changed_from_us = min(changed_from_us, manifest.lateness.earliest_us)
     users = [order.user_key for order in orders if order.user_key is not None]
     landed = [segment.name for segment in manifest.segments if segment.name.startswith(INBOX)]
     new = Manifest(
@@ -27,7 +30,7 @@ def next_generation(manifest: Manifest, orders: list[Order]) -> Manifest:
         erasing=manifest.erasing or bool(users),
         finished=[*manifest.finished, *landed],
         orders_done=manifest.orders_done + len(orders),
-        forgotten_users=sorted({*manifest.forgotten_users, *users}),
+        forgotten_users=list(dict.fromkeys([*manifest.forgotten_users, *users])),
         excluded_spans=[*manifest.excluded_spans, *(order.span_us for order in orders if order.span_us)],
         gaps=manifest.gaps,
     )

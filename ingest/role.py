@@ -1,5 +1,6 @@
 """The ingest role. Every replica lands events; the one that holds the lease also joins them."""
 
+import gc
 import logging
 import threading
 from contextlib import closing, suppress
@@ -17,6 +18,7 @@ from warmrank_core.storage.parts import PartReader
 
 CACHE_BYTES = 192 << 20
 _JOIN_EVERY_S, _RETRY_S = 0.5, 1.0
+_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 logger = logging.getLogger(__name__)
 
 
@@ -33,6 +35,9 @@ class IngestRole:
             Lander(reader, self._parts, settings.kafka)
 
     def run(self) -> None:
+        # Parsing makes many short-lived objects and no cycles; by default, looking for cycles takes a quarter of it.
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         with self._heartbeat, closing(self._log):
             logger.info("landing and joining events")
             lander = threading.Thread(target=self._land_on, name="lander", daemon=True)

@@ -53,7 +53,9 @@ class Handlers:
     async def rank(self, request: Request) -> Response:
         """Rank items for a user, best first, and log the query. Without `items`, retrieval supplies them."""
         body, started = await read_body(request, MAX_CALL_BYTES), time.perf_counter()
-        response = json_response(self._replica.ranker.rank(decode(body, _RANK_REQUEST)))
+        call = decode(body, _RANK_REQUEST)
+        await self._replica.ranker.prepare(call)
+        response = json_response(self._replica.ranker.rank(call))
         self._traffic.note_rank(started)
         return response
 

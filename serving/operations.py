@@ -14,7 +14,7 @@ from registry.registry import Registry
 from registry.runs import Outcome, Request
 from registry.status import Status, read_status
 from warmrank_core.clock import iso, now_us
-from warmrank_core.errors import NotRunningError, WarmrankError
+from warmrank_core.errors import NotFoundError, NotRunningError, WarmrankError
 from warmrank_core.events.times import parse_time
 from warmrank_core.examples.manifest import Manifest, Order, manifests, orders
 from warmrank_core.heartbeat import reports
@@ -109,7 +109,10 @@ class Operations:
     @_reads
     def run(self, run: str) -> Outcome | None:
         """How a run that was asked for ended; null until it has."""
+        is_waiting = run in runs.unanswered(self.store)
         outcome = runs.outcome_of(self.store, run)
+        if outcome is None and not is_waiting:
+            raise NotFoundError("the store does not know that run; if it was emptied meanwhile, ask again")
         if outcome is None:
             self._require_role("trainer")
         return outcome

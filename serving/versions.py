@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from registry.records import State
+from registry.records import CONTROL, State
 from registry.registry import Registry
 from serving.catalogue_follower import CatalogueFollower
 from serving.item_cache import ItemCache
@@ -23,7 +23,6 @@ from warmrank_core.model.scorer import Scorer
 from warmrank_core.model.terms import TermNamer
 from warmrank_core.settings import ServingSettings
 
-CONTROL = "control"
 _WARMED_AT_ONCE = 512
 logger = logging.getLogger(__name__)
 
@@ -71,10 +70,7 @@ class Versions:
     async def refresh(self) -> None:
         """Raises, after doing what it can, if a version that should be served is damaged."""
         state = await asyncio.to_thread(self._registry.state)
-        wanted = {
-            arm.name: arm.version or state.lineage(arm.name).parent
-            for arm in (state.experiment.arms if state.experiment else ())
-        }
+        running = state.experiment.arms if state.experiment else ()
         if state != self._state:
             # With nothing loaded yet, an earlier version stands in for a damaged live one.
             fallbacks = () if self.live or state.live is None else reversed(state.lineage().promoted)
@@ -83,19 +79,17 @@ class Versions:
                 if found := await self._get(state, version, 1.0):
                     live = found
                     break
-            shares = {arm.name: arm.share for arm in (state.experiment.arms if state.experiment else ())}
-            arms = {name: await self._get(state, version, shares[name]) for name, version in wanted.items()}
+            arms = {arm.name: await self._get(state, state.version_of(arm), arm.share) for arm in running}
             if live is not self.live and live:
                 logger.info("serving version %d", live.version, extra={"version": live.version})
             replaced = [self.loaded]
             self.live, self._arms, self._state = live, {name: it for name, it in arms.items() if it}, state
-            await asyncio.to_thread(
-                replaced.clear
-            )  # unmapping a large version takes too long for the event loop
+            # Unmapping a large version takes too long for the event loop.
+            await asyncio.to_thread(replaced.clear)
         self._damaged = {
             version: error for version, error in self._damaged.items() if version in state.folders
         }
-        for version in self._damaged.keys() & {state.live, *wanted.values()}:
+        for version in self._damaged.keys() & {state.live, *map(state.version_of, running)}:
             raise DamagedError(f"version {version} is refused: {self._damaged[version]}")
 
     async def want_indexes(self) -> None:

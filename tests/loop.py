@@ -19,6 +19,7 @@ from registry.results import Scoreboard
 from registry.runs import Request
 from serving.messages import RankRequest
 from serving.operations import Operations
+from serving.ranker import Ranker
 from serving.replica import Replica
 from tests.pipeline import Pipeline, at, seconds_of
 from trainer.canary import judge_canary
@@ -57,10 +58,12 @@ class Loop(Pipeline):
         replica, events = Replica(self.settings), []
         asyncio.run(replica.items.refresh())
         asyncio.run(replica.versions.refresh())
-        with closing(replica.log), patch("serving.ranker.now_us", lambda: time_us):
+        parts = replica.operations.store, replica.items, replica.versions, replica.queries
+        ranker = Ranker(self.settings, *parts, clock=lambda: time_us)
+        with closing(replica.log):
             for number in range(visits):
                 time_us = at(self.now + number * seconds_each)
-                events += self._visit(replica.ranker, time_us)
+                events += self._visit(ranker, time_us)
         return self.happen(events)
 
     def happen(self, events):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trainer.lesson import Lesson
-from trainer.vocabulary import Block
+from trainer.vocabulary import Rows
 from warmrank_core.arrays import Array, factorise, kernel, run_starts
 from warmrank_core.features.inputs import Inputs
 from warmrank_core.features.spec import SIDES, Spec
@@ -37,68 +37,39 @@ class Batch(NamedTuple):
 
 class Batcher:
     def __init__(
-        self,
-        spec: Spec,
-        lesson: Lesson,
-        inputs: Inputs,
-        blocks: list[Block],
-        embedding_rows: list[Array],
-        wide_rows: list[Array],
+        self, spec: Spec, lesson: Lesson, inputs: Inputs, embedding: list[Rows], wide: list[Rows]
     ) -> None:
-        self._lesson, self._inputs, self._blocks = lesson, inputs, blocks
-        self._embedding_rows = [rows.astype(np.int32) for rows in embedding_rows]
-        self._wide_rows = wide_rows
+        self._lesson, self._inputs, self._embedding, self._wide = lesson, inputs, embedding, wide
         self._embedded = [sum(bool(feature.embedding_dim) for feature in spec.on(side)) for side in SIDES]
         self._positions = np.minimum(lesson.positions, LAST_POSITION).astype(np.int32)
 
-    def batches(self, examples: Array, weights: Array, size: int) -> Iterator[tuple[Array, Batch]]:
+    def batches(self, examples: Array, weights: Array, size: int) -> Iterator[Batch]:
         """These examples in this order, in batches of equal size but for rounding."""
         for chosen in np.array_split(examples, max(1, -(-len(examples) // size))):
-            yield chosen, self._batch(chosen, weights[chosen])
+            yield self._batch(chosen, weights[chosen])
 
     def _batch(self, examples: Array, weights: Array) -> Batch:
-        requests, items, _ = self._inputs.picks[:, examples]
+        requests, items = self._inputs.picks[0, examples], self._inputs.picks[1, examples]
         is_first = run_starts(requests)
-        picks = (requests[is_first], np.ascontiguousarray(items), examples, examples)
-
-        embedding, first_segment = [], 0
-        for block, rows, picked, count in zip(
-            self._blocks, self._embedding_rows, picks, self._embedded, strict=False
-        ):
-            embedding.append(
-                _uses(
-                    block.encoded.offsets,
-                    block.encoded.features,
-                    block.codes,
-                    rows,
-                    picked,
-                    count,
-                    1,
-                    first_segment,
+        picks = (requests[is_first], items, examples, examples)
+        embedding, wide, first = [], [], 0
+        for number, (block, picked) in enumerate(zip(self._inputs[:4], picks, strict=True)):
+            layout = block.offsets, block.features, picked
+            columns = block.features if len(self._wide[number].codes) else 0
+            wide.append(
+                _uses(*layout, self._wide[number].codes, columns, False, len(picks[0]) if number else 0)
+            )
+            if number < len(SIDES):
+                embedding.append(
+                    _uses(*layout, self._embedding[number].codes, self._embedded[number], True, first)
                 )
-            )
-            first_segment += len(picked) * count
-        wide = [
-            _uses(
-                block.encoded.offsets,
-                block.encoded.features,
-                block.codes,
-                rows,
-                picked,
-                block.encoded.features,
-                0,
-                first,
-            )
-            for block, rows, picked, first in zip(
-                self._blocks, self._wide_rows, picks, (0, *[len(picks[0])] * 3), strict=True
-            )
-        ]
+                first += len(picked) * self._embedded[number]
         return Batch(
-            _lookup(embedding),
-            _lookup(wide),
-            self._inputs.query.numbers[picks[0]],
-            self._inputs.item.numbers[items],
-            self._inputs.pair.numbers[examples],
+            _lookup(embedding, self._embedding[0].rows),
+            _lookup(wide, self._wide[0].rows),
+            self._inputs.query.numbers.take(picks[0], axis=0),
+            self._inputs.item.numbers.take(items, axis=0),
+            self._inputs.pair.numbers.take(examples, axis=0),
             np.cumsum(is_first, dtype=np.int32) - 1,
             self._positions[examples],
             self._lesson.labels[examples],
@@ -106,32 +77,26 @@ class Batcher:
         )
 
 
-def _lookup(uses: list[tuple[Array, Array]]) -> Lookup:
-    rows, segments = map(np.concatenate, zip(*uses, strict=True))
-    distinct_rows, places = factorise(rows)
-    return Lookup(distinct_rows, places.astype(np.int32), segments)
+def _lookup(uses: list[tuple[Array, Array]], rows: Array) -> Lookup:
+    codes, segments = map(np.concatenate, zip(*uses, strict=True))
+    distinct_codes, places = factorise(codes)
+    return Lookup(rows[distinct_codes], places.astype(np.int32), segments)
 
 
 @kernel
 def _uses(
-    offsets: Array,
-    features: int,
-    codes: Array,
-    rows: Array,
-    picked: Array,
-    columns: int,
-    by_column: int,
-    first: int,
+    offsets: Array, features: int, picked: Array, codes: Array, columns: int, by_column: bool, first: int
 ) -> tuple[Array, Array]:
-    """The table rows in the first `columns` features of the picked rows, with a segment per row or per feature."""
+    """The codes in the first `columns` features of the picked rows, with a segment per row or per feature."""
     size = 0
     for row in picked:
         size += offsets[row * features + columns] - offsets[row * features]
-    used, segments, count = np.empty(size, np.int32), np.empty(size, np.int32), 0
+    used, segments, count = np.empty(size, np.int64), np.empty(size, np.int32), 0
+    per_row, step = (columns, 1) if by_column else (min(columns, 1), columns)
     for number, row in enumerate(picked):
-        for column in range(columns):
-            segment = first + (number * columns + column if by_column else number)
-            for position in range(offsets[row * features + column], offsets[row * features + column + 1]):
-                used[count], segments[count] = rows[codes[position]], segment
-                count += used[count] >= 0
+        for part in range(per_row):
+            cell = row * features + part
+            for code in codes[offsets[cell] : offsets[cell + step]]:
+                used[count], segments[count] = code, first + number * per_row + part
+                count += code >= 0
     return used[:count], segments[:count]

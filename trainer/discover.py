@@ -12,7 +12,7 @@ from warmrank_core.arrays import Array, distinct, owners_of
 from warmrank_core.clock import DAY_US
 from warmrank_core.features.affinities import ITEM_ID
 from warmrank_core.features.bags import Bags, Document, field_key, one_entry_each, scalars
-from warmrank_core.features.encode import QUANTILES
+from warmrank_core.features.encode import FINE_BUCKETS, QUANTILES
 from warmrank_core.features.leaks import gives_label_away
 from warmrank_core.features.situation import HISTORY, HOUR, RATES, USER_ID, WEEKDAY, Numbers, number_column
 from warmrank_core.features.spec import Feature, Side
@@ -121,7 +121,13 @@ class Discovery:
             return None  # nothing to fit edges to yet
         edges = values[[0, -1]] if declared.scale == "minmax" else _quantiles(values)
         discrete = count <= min(_MAX_DISCRETE_VALUES, len(values) // 20)
-        return replace(feature, scale=declared.scale, edges=tuple(edges.tolist()), discrete=discrete)
+        return replace(
+            feature,
+            scale=declared.scale,
+            edges=tuple(edges.tolist()),
+            discrete=discrete,
+            few_values=discrete and count <= FINE_BUCKETS,
+        )
 
     def _side(self, name: str) -> Side:
         if self._lesson.span_us is None:

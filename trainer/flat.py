@@ -63,7 +63,9 @@ def _paces(settings: Settings) -> list[Settings]:
     model, default = settings.model, ModelSettings()
     if any(getattr(model, rate) != getattr(default, rate) for rate in (*_DEEP_RATES, "wide_learning_rate")):
         return [settings]
-    paces = {(1 if model.kind == "deep" else wide, 1 if model.kind == "wide" else deep) for wide, deep in _PACES}
+    paces = {
+        (1 if model.kind == "deep" else wide, 1 if model.kind == "wide" else deep) for wide, deep in _PACES
+    }
     return [
         with_overrides(
             settings,
@@ -86,7 +88,9 @@ def _study(
     return model
 
 
-def _best_passes(model: Model, lesson: Lesson, settings: Settings, random: np.random.Generator) -> tuple[float, int]:
+def _best_passes(
+    model: Model, lesson: Lesson, settings: Settings, random: np.random.Generator
+) -> tuple[float, int]:
     """The lowest loss on held-out rows, and how many passes reach it."""
     held_out, studied = np.split(
         np.arange(len(lesson.labels)), [max(1, int(len(lesson.labels) * _HELD_OUT_SHARE))]

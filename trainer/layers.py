@@ -41,7 +41,10 @@ def _fresh_layers(header: Header, random: np.random.Generator) -> dict[str, Arra
     def he_normal(inputs: int, units: int, fan_in: int) -> Array:
         return random.standard_normal((inputs, units), np.float32) * np.float32(np.sqrt(2 / max(fan_in, 1)))
 
-    layers = {"bias": np.zeros((), np.float32), "position": np.zeros(LAST_POSITION + 1, np.float32)}
+    layers: dict[str, Array] = {
+        "bias": np.zeros((), np.float32),
+        "position": np.zeros(LAST_POSITION + 1, np.float32),
+    }
     if not header.hidden:
         return layers
     fan_in = sum(feature.width for feature in header.spec.features)

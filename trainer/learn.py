@@ -20,10 +20,9 @@ from trainer.vocabulary import (
     INITIAL_EMBEDDING_ACCUMULATOR,
     INITIAL_WIDE_ACCUMULATOR,
     RowChanges,
-    read_blocks,
+    embedding_rows,
     shape_embeddings,
-    update_embeddings,
-    update_wide,
+    wide_rows,
 )
 from warmrank_core.arrays import Array
 from warmrank_core.features.bags import field_key
@@ -56,14 +55,13 @@ class Course:
         apply_pretrained(model, pretrained)
 
         self._inputs = InputMaker(model.spec).make(lesson.situation)
-        self._blocks = read_blocks(model.spec, self._inputs)
-        embedding_rows = update_embeddings(model, self._blocks, settings, self.changes)
-        wide_rows = update_wide(model, self._blocks, settings, self.changes)
-        self.batcher = Batcher(model.spec, lesson, self._inputs, self._blocks, embedding_rows, wide_rows)
+        embedding = embedding_rows(model, self._inputs, settings, self.changes)
+        self._wide_rows = wide_rows(model, self._inputs, settings, self.changes)
+        self.batcher = Batcher(model.spec, lesson, self._inputs, embedding, self._wide_rows)
         self._fade_accumulators()
         freeze(model, settings.features)
         self._network = Network(model, settings.model)
-        self._last_pass = np.zeros(0, np.int64), np.zeros(0, np.float32)
+        self._last_pass: tuple[Array, Array] = np.zeros(0, np.int64), np.zeros(0, np.float32)
 
     def study(self, examples: Array | None = None) -> None:
         """One pass over these examples in this order; by default over all, in time order."""
@@ -78,15 +76,13 @@ class Course:
             np.clip(len(examples) // _STEPS_WANTED, _MIN_BATCH, _MAX_BATCH)
         )
         if len(examples):
-            logits = [
-                self._network.learn(batch) for _, batch in self.batcher.batches(examples, weights, size)
-            ]
+            logits = [self._network.learn(batch) for batch in self.batcher.batches(examples, weights, size)]
             self._last_pass = examples, np.concatenate(logits)
 
     def logits(self, examples: Array) -> Array:
         """The network's own logits, position included."""
         batches = self.batcher.batches(examples, self._lesson.weights, _MAX_BATCH)
-        return np.concatenate([self._network.logits(batch) for _, batch in batches])
+        return np.concatenate([self._network.logits(batch) for batch in batches])
 
     def finish(self) -> None:
         model, lesson = self._model, self._lesson
@@ -94,7 +90,7 @@ class Course:
         usual = model.dense["position"][np.minimum(lesson.positions, LAST_POSITION)].mean()
         model.header = replace(model.header, usual_position_weight=float(usual))
         model.memory.examples += len(lesson.labels)
-        name_strongest_terms(model, lesson, self._inputs, self._blocks)
+        name_strongest_terms(model, lesson, self._inputs, self._wide_rows)
         self._search_for_crosses()
 
     def _adapt(self, pretrained: dict[str, Pretrained]) -> None:

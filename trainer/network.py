@@ -80,7 +80,9 @@ class Network:
             predictions = tf.sigmoid(logits) if self._model.memory.loss == "logistic" else logits
             errors = (predictions - batch.labels) * batch.weights
             of_pooled, of_sums, of_dense = tape.gradient(logits, [pooled, sums, self._dense], errors)
-            self._update_tables(batch, of_pooled, tf.convert_to_tensor(of_sums))
+            self._update_wide(batch.wide, tf.convert_to_tensor(of_sums))
+            if of_pooled is not None:
+                self._update_embeddings(batch.embedding, embeddings, of_pooled)
             self._update_dense(of_dense)
         return logits
 
@@ -117,13 +119,16 @@ class Network:
         total = _spread(factors[0], batch.request_of_example) + factors[1] + factors[2]
         return logits + (tf.reduce_sum(total[:, 1:] ** 2, 1) - total[:, 0]) / 2
 
-    def _update_tables(self, batch: Batch, of_pooled: Tensor | None, of_sums: Tensor) -> None:
-        settings, (rows, places, segments) = self._settings, batch.wide
+    def _update_wide(self, lookup: Lookup, of_sums: Tensor) -> None:
+        settings, (rows, places, segments) = self._settings, lookup
         gradients = tf.math.unsorted_segment_sum(tf.gather(of_sums, segments), places, tf.size(rows))
         kinds = tf.gather(self._is_cross, rows)
         rates = (settings.wide_learning_rate, settings.cross_learning_rate)
         for rate, chosen, of_chosen in zip(
-            rates, tf.dynamic_partition(rows, kinds, 2), tf.dynamic_partition(gradients, kinds, 2), strict=True
+            rates,
+            tf.dynamic_partition(rows, kinds, 2),
+            tf.dynamic_partition(gradients, kinds, 2),
+            strict=True,
         ):
             tf.raw_ops.ResourceSparseApplyFtrl(
                 var=self._wide["values"].handle,
@@ -136,17 +141,20 @@ class Network:
                 l2=settings.wide_l2,
                 lr_power=-0.5,
             )
-        if of_pooled is not None:
-            rows, places, segments = batch.embedding
-            tf.raw_ops.ResourceSparseApplyAdagradV2(
-                var=self._embedding["values"].handle,
-                accum=self._embedding["accumulator"].handle,
-                lr=settings.embedding_learning_rate,
-                epsilon=_EPSILON,
-                grad=tf.raw_ops.SparseSegmentMeanGrad(
-                    grad=of_pooled, indices=places, segment_ids=segments, output_dim0=tf.size(rows)
-                ),
-                indices=rows,
+
+    def _update_embeddings(self, lookup: Lookup, embeddings: Tensor, of_pooled: Tensor) -> None:
+        """AdaGrad on the gathered rows. TensorFlow's own sparse op does the same, several times slower."""
+        gradients = tf.raw_ops.SparseSegmentMeanGrad(
+            grad=of_pooled,
+            indices=lookup.places,
+            segment_ids=lookup.segments,
+            output_dim0=tf.size(lookup.rows),
+        )
+        accumulators = tf.gather(self._embedding["accumulator"], lookup.rows) + tf.square(gradients)
+        steps = gradients * tf.math.rsqrt(accumulators) * self._settings.embedding_learning_rate
+        for name, updated in (("accumulator", accumulators), ("values", embeddings - steps)):
+            tf.raw_ops.ResourceScatterUpdate(
+                resource=self._embedding[name].handle, indices=lookup.rows, updates=updated
             )
 
     def _update_dense(self, gradients: dict[str, Tensor]) -> None:

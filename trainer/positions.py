@@ -32,4 +32,5 @@ def estimate_position_weights(items: Array, positions: Array, labels: Array) -> 
             of_group += np.clip(slope / curvature, -1, 1)
         if abs(weights[1] - before).max() < 1e-3:
             break
-    return (weights[1] - weights[1][positions].mean()).astype(np.float32)
+    centred: Array = weights[1] - weights[1][positions].mean()
+    return centred.astype(np.float32)

@@ -16,6 +16,8 @@ from warmrank_core.settings import Settings
 
 # On a shared machine, ranking comes first.
 _NICENESS = 10
+# A run fills large arrays once each, and with small pages spends much of its time on page faults.
+WORKER_ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 class WorkerProcess:
@@ -27,7 +29,7 @@ class WorkerProcess:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,
-            env={**os.environ, **as_environment(settings)},
+            env={**WORKER_ENVIRONMENT, **os.environ, **as_environment(settings)},
         )
         with suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, self._process.pid, _NICENESS)

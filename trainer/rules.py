@@ -7,8 +7,8 @@ import numpy as np
 from registry.records import Rule
 from trainer.lesson import Lesson
 from trainer.model import Model
-from trainer.vocabulary import Block
-from warmrank_core.arrays import Array, among, position_in
+from trainer.vocabulary import Rows, locate
+from warmrank_core.arrays import Array, among, factorise_with_firsts, position_in
 from warmrank_core.features.bags import field_key
 from warmrank_core.features.inputs import Inputs
 from warmrank_core.features.situation import USER_ID
@@ -16,19 +16,28 @@ from warmrank_core.features.spec import cross_name
 from warmrank_core.model.terms import TermNamer
 
 _NAMED, _LISTED = 30, 10
+_KEYS_SEARCHED = 5_000_000
 
 
-def name_strongest_terms(model: Model, lesson: Lesson, inputs: Inputs, blocks: list[Block]) -> None:
-    strongest = np.concatenate([model.wide.keys[rows] for rows in _strongest(model)])
-    names = {key: name for key, name in model.memory.term_names.items() if key in set(strongest.tolist())}
-    unnamed = np.array([key for key in strongest.tolist() if key not in names], np.uint64)
+def name_strongest_terms(model: Model, lesson: Lesson, inputs: Inputs, wide_rows: list[Rows]) -> None:
+    strongest = np.concatenate(_strongest(model))
+    keys, known = model.wide.keys[strongest].tolist(), model.memory.term_names
+    names = {key: known[key] for key in keys if key in known}
+    unnamed = strongest[[key not in names for key in keys]]
     examples = []
-    for block, picks in zip(blocks, (*inputs.picks, inputs.picks[2]), strict=True):
-        examples += position_in(block.first_rows[among(block.seen.keys, unnamed)], picks).tolist()
+    for encoded, (codes, moved), picks in zip(
+        inputs[:4], wide_rows, (*inputs.picks, inputs.picks[2]), strict=True
+    ):
+        # A strong term is a frequent one, so the latest keys are enough to find it in.
+        first = max(0, len(codes) - _KEYS_SEARCHED)
+        found = first + np.flatnonzero(among(moved, unnamed)[codes[first:]])
+        examples += position_in(
+            locate(encoded, found[factorise_with_firsts(codes[found])[2]])[0], picks
+        ).tolist()
     rows, namer = np.unique(np.array(examples, np.int64)), TermNamer(model.spec)
     for row, document in zip(rows.tolist(), lesson.documents(rows), strict=True):
         terms = namer.name(inputs, row, document)
-        names |= {key: terms[key] for key in unnamed.tolist() if key in terms}
+        names |= {key: terms[key] for key in keys if key in terms}
     model.memory.term_names = names
 
 

@@ -2,23 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from warmrank_core.arrays import Array, among, factorise
+from warmrank_core.arrays import Array, among, frozen, kernel
 from warmrank_core.model.key_index import KeyIndex, index_keys
 from warmrank_core.settings import FeatureSettings
 
 _MAX_COUNTED = 2_000_000
-
-
-class Sightings(NamedTuple):
-    """Distinct keys of a lesson, the feature or cross that each belongs to, and how often each occurred."""
-
-    keys: Array
-    owners: Array
-    counts: Array
 
 
 @dataclass
@@ -27,7 +18,7 @@ class Table:
 
     keys: Array
     columns: dict[str, Array]
-    # Keys still below the threshold, the most recently seen first.
+    # Keys still below the threshold, sorted.
     counted_keys: Array
     counts: Array
 
@@ -38,33 +29,33 @@ class Table:
         arrays = {"keys": self.keys, "counted_keys": self.counted_keys, "counts": self.counts, **self.columns}
         return {f"{prefix}.{name}": array for name, array in arrays.items()}
 
-    def admit(self, seen: Sightings, threshold: int) -> tuple[Array, Sightings]:
-        """Count a lesson's keys. Returns the rows of those already in, and the keys that have earned a row."""
-        rows = self.index().find(seen.keys)
-        new = Sightings(*(column[rows < 0] for column in seen))
-        keys, codes = factorise(np.concatenate((new.keys, self.counted_keys)))
-        totals = np.bincount(codes, np.concatenate((new.counts, self.counts)), len(keys))
-        earned = np.zeros(len(keys), bool)
-        earned[: len(new.keys)] = totals[: len(new.keys)] >= threshold
-        self.counted_keys, self.counts = (
-            keys[~earned][:_MAX_COUNTED],
-            totals[~earned][:_MAX_COUNTED].astype(np.uint32),
-        )
-        return rows[rows >= 0], Sightings(*(column[earned[: len(new.keys)]] for column in new))
+    def count(self, keys: Array, threshold: int) -> Array:
+        """Count keys that have no row, which are sorted in place. Returns those that have now earned one."""
+        keys.sort()
+        earned, keys, counts = _count(keys, frozen(self.counted_keys), frozen(self.counts), threshold)
+        if len(keys) > _MAX_COUNTED:
+            # As in Misra and Gries's summary, all counts fall until enough are gone; a value that recurs stays.
+            fall = int(np.searchsorted(np.bincount(counts).cumsum(), len(keys) - _MAX_COUNTED))
+            kept = np.flatnonzero(counts > fall)
+            keys, counts = keys[kept], counts[kept] - np.uint32(fall)
+        self.counted_keys, self.counts = keys.copy(), counts.copy()
+        return earned
 
     def keepers(self, used: Array, added: int, owners: Array, now: int, settings: FeatureSettings) -> Array:
         """A mask of the rows to keep: of a current feature, used lately enough, and within the size limit."""
-        used_at = self.columns["used_at"] = self.columns["used_at"].copy()
-        used_at[used] = np.maximum(used_at[used], now)
-        keep = among(self.columns["owner"], owners) & (used_at > now - settings.expire_after_examples)
+        used_at = self.columns["used_at"] = np.maximum(self.columns["used_at"], used * now)
+        keep: Array = among(self.columns["owner"], owners) & (used_at > now - settings.expire_after_examples)
         excess = int(keep.sum()) + added - settings.max_rows
         if excess > 0:
-            evictable = np.flatnonzero(keep & (used_at <= now))
+            evictable = np.flatnonzero(keep & (used_at <= now) & ~used)
             keep[evictable[np.argsort(used_at[evictable], kind="stable")[:excess]]] = False
         return keep
 
-    def rebuild(self, keep: Array, keys: Array, initial: Mapping[str, Array | float]) -> None:
-        """One sequential copy: the kept rows, with rows for new keys in their places."""
+    def rebuild(self, keep: Array, keys: Array, initial: Mapping[str, Array | float]) -> Array:
+        """One sequential copy: the kept rows, with rows for new keys in their places.
+
+        Returns the row that each old row and each new key has now, and a last -1.
+        """
         order = np.argsort(keys)
         kept_keys = self.keys[keep]
         places = np.searchsorted(kept_keys, keys[order]) + np.arange(len(keys))
@@ -81,12 +72,15 @@ class Table:
             return column
 
         self.columns = {name: merged(old, initial.get(name, 0)) for name, old in self.columns.items()}
+        moved = np.full(len(self.keys) + len(keys) + 1, -1, np.int32)
+        moved[source[is_old]], moved[len(self.keys) + order] = np.flatnonzero(is_old), places
         self.keys = merged(self.keys, keys)
+        return moved
 
 
 def empty_table(shape: tuple[int, ...], slots: tuple[str, ...]) -> Table:
-    columns = {name: np.zeros((0, *shape), np.float32) for name in ("values", *slots)}
-    bookkeeping = {"owner": np.zeros(0, np.uint32), "used_at": np.zeros(0, np.int64)}
+    columns: dict[str, Array] = {name: np.zeros((0, *shape), np.float32) for name in ("values", *slots)}
+    bookkeeping: dict[str, Array] = {"owner": np.zeros(0, np.uint32), "used_at": np.zeros(0, np.int64)}
     return Table(
         np.zeros(0, np.uint64), columns | bookkeeping, np.zeros(0, np.uint64), np.zeros(0, np.uint32)
     )
@@ -101,3 +95,26 @@ def table_from_arrays(arrays: dict[str, Array], prefix: str) -> Table:
     own.pop("directory", None)
     keys, counted_keys, counts = own.pop("keys"), own.pop("counted_keys"), own.pop("counts")
     return Table(keys, own, counted_keys, counts)
+
+
+@kernel
+def _count(keys: Array, counted_keys: Array, counts: Array, threshold: int) -> tuple[Array, Array, Array]:
+    """Merge sorted keys into sorted counts. Returns the keys that reach the threshold, and the rest with counts."""
+    earned, found = np.empty(len(keys), np.uint64), 0
+    rest, rest_counts = (
+        np.empty(len(keys) + len(counts), np.uint64),
+        np.empty(len(keys) + len(counts), np.uint32),
+    )
+    new = old = kept = 0
+    while new < len(keys) or old < len(counts):
+        is_new = old == len(counts) or (new < len(keys) and keys[new] <= counted_keys[old])
+        key, total = keys[new] if is_new else counted_keys[old], 0
+        while new < len(keys) and keys[new] == key:
+            new, total = new + 1, total + 1
+        if old < len(counts) and counted_keys[old] == key:
+            old, total = old + 1, total + counts[old]
+        if is_new and total >= threshold:
+            earned[found], found = key, found + 1
+        else:
+            rest[kept], rest_counts[kept], kept = key, total, kept + 1
+    return earned[:found].copy(), rest[:kept], rest_counts[:kept]

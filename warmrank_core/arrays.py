@@ -115,12 +115,12 @@ def frozen(array: Array) -> Array:
 
 def _as_words(keys: Array) -> Array:
     # One type for every caller means that each loop below is compiled once.
-    return np.require(keys, np.uint64 if keys.dtype.kind == "u" else np.int64, "CW").view(np.uint64)
+    return np.require(keys, np.uint64 if keys.dtype.kind == "u" else np.int64, ["C", "W"]).view(np.uint64)
 
 
 @kernel
 def _hash_table(size: int) -> Array:
-    return np.full(1 << int(np.log2(4 * size + 16)), -1, np.int32)
+    return np.full(1 << int(np.log2(3 * size + 16)), -1, np.int32)
 
 
 @kernel

@@ -15,7 +15,7 @@ class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass
 
 
-class JoinSettings(Section):
+class JoinSettings(Section, frozen=True):
     window_s: Positive = 600
     settle_s: NonNegative = 5
     skew_s: NonNegative = 30
@@ -23,20 +23,20 @@ class JoinSettings(Section):
     positive_actions: tuple[str, ...] = ()
 
 
-class ProfileSettings(Section):
+class ProfileSettings(Section, frozen=True):
     enabled: bool = True
     history_length: Annotated[int, Meta(ge=1, le=1000)] = 30
     half_life_days: Annotated[float, Meta(ge=0.1, le=1e5)] = 7
     idle_days: Positive = 90
 
 
-class RetentionSettings(Section):
+class RetentionSettings(Section, frozen=True):
     days: Positive = 30
     rollback_targets: Count = 3
     grace_s: NonNegative = 600
 
 
-class FileSettings(Section):
+class FileSettings(Section, frozen=True):
     label: str | None = None
     rename: dict[str, str] = {}
     ignore: tuple[str, ...] = ()
@@ -44,7 +44,7 @@ class FileSettings(Section):
     time_format: str | None = None
 
 
-class KafkaSource(Section):
+class KafkaSource(Section, frozen=True):
     topic: str
     event: EventKind | None = None
     start: Literal["earliest", "latest"] = "earliest"
@@ -52,7 +52,7 @@ class KafkaSource(Section):
     time_format: str | None = None
 
 
-class KafkaSettings(Section):
+class KafkaSettings(Section, frozen=True):
     bootstrap_servers: str | None = None
     topic: str = "warmrank-events"
     group_id: str = "warmrank"
@@ -67,12 +67,12 @@ class KafkaSettings(Section):
     api_version: str | None = None
 
 
-class RedisSettings(Section):
+class RedisSettings(Section, frozen=True):
     url: str | None = None
     prefix: str = "warmrank:"
 
 
-class DeclaredFeature(Section):
+class DeclaredFeature(Section, frozen=True):
     kind: Literal["category", "text", "number"] | None = None
     hash_buckets: Count | None = None
     scale: Literal["quantile", "minmax"] = "quantile"
@@ -82,7 +82,7 @@ class DeclaredFeature(Section):
     trainable: bool = True
 
 
-class FeatureSettings(Section):
+class FeatureSettings(Section, frozen=True):
     declare: dict[str, DeclaredFeature] = {}
     ignore: tuple[str, ...] = ()
     crosses: tuple[tuple[str, ...], ...] = (("history", "item_id"),)
@@ -92,7 +92,7 @@ class FeatureSettings(Section):
     max_rows: Count = 10_000_000
 
 
-class ModelSettings(Section):
+class ModelSettings(Section, frozen=True):
     preset: Literal["paper"] | None = None
     kind: Literal["joint", "wide", "deep"] = "joint"
     hidden: Annotated[tuple[Count, ...], Meta(min_length=1)] = (256, 128, 64)
@@ -113,7 +113,7 @@ class ModelSettings(Section):
     seed: int = 0
 
 
-class TrainerSettings(Section):
+class TrainerSettings(Section, frozen=True):
     interval_s: NonNegative = 30
     timeout_s: Positive = 3600
     threads: Count = 1
@@ -122,7 +122,7 @@ class TrainerSettings(Section):
     variants: dict[str, dict[str, Any]] = {}
 
 
-class GateSettings(Section):
+class GateSettings(Section, frozen=True):
     min_requests: Count = 500
     min_positives: Count = 400
     max_holdout_requests: Count = 20_000
@@ -134,7 +134,7 @@ class GateSettings(Section):
     canary_users: Count = 2000
 
 
-class ServingSettings(Section):
+class ServingSettings(Section, frozen=True):
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8080
     workers: Count = 1
@@ -146,20 +146,20 @@ class ServingSettings(Section):
     allow_no_token: bool = False
 
 
-class RetrievalSettings(Section):
+class RetrievalSettings(Section, frozen=True):
     candidates: Annotated[int, Meta(ge=1, le=5000)] = 400
     explore_share: Share = 0.05
     exclude_history: bool = True
 
 
-class MonitoringSettings(Section):
+class MonitoringSettings(Section, frozen=True):
     webhook_url: str | None = None
     log_format: Literal["text", "json"] = "text"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     metrics_port: Annotated[int, Meta(ge=1, le=65535)] | None = None
 
 
-class Settings(Section):
+class Settings(Section, frozen=True):
     home: str = "warmrank-data"
     url: str | None = None
     join: JoinSettings = JoinSettings()

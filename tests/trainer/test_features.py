@@ -30,7 +30,10 @@ def world(tmp_path_factory):
             "place": {"zip": int(random.integers(3))},
         }
         chances = {f"i{n}": float(random.random() < 0.2) for n in random.choice(12, 4, replace=False)}
-        own = [{"item_id": name, "features": {"dwell": clicked * 30 + random.random(), "promo": number % 2 == 0}} for name, clicked in chances.items()]
+        own = [
+            {"item_id": name, "features": {"dwell": clicked * 30 + random.random(), "promo": number % 2 == 0}}
+            for name, clicked in chances.items()
+        ]
         visits.append(({"features": features, "items": own}, chances))
     catalogue = [item(f"i{n}", tags=[f"t{n % 3}", "all"], price=float(n)) for n in range(12)]
     return joined(tmp_path_factory.mktemp("world"), [*catalogue, *traffic(visits)], **NO_PROFILES)
@@ -84,7 +87,9 @@ def test_declared_features_are_built_as_declared(world):
         "shown.dwell": {"kind": "number"},
     }
     crosses = [["query.age", "item.tags", "query.place.zip"]]
-    model = world.learn(settings_of(features={"declare": declared, "crosses": crosses, "max_proposed_crosses": 0}))
+    model = world.learn(
+        settings_of(features={"declare": declared, "crosses": crosses, "max_proposed_crosses": 0})
+    )
     assert rows_of(model.wide, "query.trace") == 16 and feature(model, "query.trace").embedding_dim == 3
     assert rows_of(model.wide, "query.place.zip") == 3
     assert rows_of(model.wide, "query.age") == 3 + 1
@@ -101,7 +106,10 @@ def test_the_embedding_rule_sizes_each_feature_by_its_values(world):
 
 @pytest.mark.parametrize("trainable", [False, True])
 def test_embeddings_from_a_file_stay_put_only_if_frozen(world, tmp_path, trainable):
-    given, ids = np.random.default_rng(0).normal(size=(12, 5)).astype(np.float32), [f"i{n}" for n in range(12)]
+    given, ids = (
+        np.random.default_rng(0).normal(size=(12, 5)).astype(np.float32),
+        [f"i{n}" for n in range(12)],
+    )
     pq.write_table(pa.table({"id": ids, "embedding": given.tolist()}), tmp_path / "items.parquet")
     declared = {"item_id": {"embeddings": str(tmp_path / "items.parquet"), "trainable": trainable}}
     settings = settings_of(features={"declare": declared})
@@ -114,7 +122,9 @@ def test_embeddings_from_a_file_stay_put_only_if_frozen(world, tmp_path, trainab
 def test_a_wrong_embeddings_file_is_named(world, tmp_path):
     pq.write_table(pa.table({"name": ["a"]}), tmp_path / "items.parquet")
     with pytest.raises(WarmrankError, match=r"items\.parquet is not Parquet with columns id and embedding"):
-        world.learn(settings_of(features={"declare": {"item_id": {"embeddings": str(tmp_path / "items.parquet")}}}))
+        world.learn(
+            settings_of(features={"declare": {"item_id": {"embeddings": str(tmp_path / "items.parquet")}}})
+        )
 
 
 def test_drifted_quantiles_follow_the_values_without_a_jump_in_scores(world):

@@ -32,7 +32,11 @@ def test_with_labels_drawn_at_random_no_feature_predicts_them(tmp_path):
 def test_two_equally_good_items_score_alike_though_one_is_nearly_always_on_top(tmp_path):
     random, visits = np.random.default_rng(2), []
     for _ in range(6000):
-        order = ["top", "a", "b", "bottom"] if random.random() < 0.9 else random.permutation(["top", "a", "b", "bottom"])
+        order = (
+            ["top", "a", "b", "bottom"]
+            if random.random() < 0.9
+            else random.permutation(["top", "a", "b", "bottom"])
+        )
         visits.append(({}, dict(zip(order, (0.4, 0.25, 0.15, 0.1), strict=True))))
     world = joined(tmp_path, traffic(visits))
     scores, examples = world.scores(world.learn(Settings(), end=5500), 5500), world.examples(5500)
@@ -46,14 +50,22 @@ def test_the_wide_part_memorises_a_planted_exception(tmp_path):
     past = [f"game{n}" for n in range(8)] + ["chess"]
     for number in range(4000):
         shown = [*random.choice([f"i{n}" for n in range(20)], 3, replace=False), "go"]
-        chances = {name: 0.8 if (past[number % 9], name) == ("chess", "go") else 0.1 for name in random.permutation(shown)}
+        chances = {
+            name: 0.8 if (past[number % 9], name) == ("chess", "go") else 0.1
+            for name in random.permutation(shown)
+        }
         visits.append(({"user_id": f"u{number}"}, chances))
-    installs = [action(None, 10 * number - 9, past[number % 9], user_id=f"u{number}") for number in range(4000)]
+    installs = [
+        action(None, 10 * number - 9, past[number % 9], user_id=f"u{number}") for number in range(4000)
+    ]
     world = joined(tmp_path, [*installs, *traffic(visits)])
     model = world.learn(Settings(), end=3500)
 
     table, logits = world.examples(3500).to_table(), world.logits(model, 3500)
-    is_go, plays_chess = item_ids(world.examples(3500)) == "go", np.array(table["history"].to_pylist())[:, 0] == "chess"
+    is_go, plays_chess = (
+        item_ids(world.examples(3500)) == "go",
+        np.array(table["history"].to_pylist())[:, 0] == "chess",
+    )
     assert logits.wide[is_go & plays_chess].mean() - logits.wide[is_go & ~plays_chess].mean() > 1
     assert world.scores(model, 3500)[is_go & plays_chess].mean() > 0.6
     assert "AND(history=chess, item_id=go)" in model.memory.term_names.values()
@@ -65,11 +77,15 @@ def test_the_deep_part_generalises_to_pairs_it_has_never_seen(tmp_path):
     for number in range(8400):
         city = int(random.integers(20))
         allowed = [n for n in range(20) if ((city // 2 + n // 2) % 5 == 0) == (number >= 8000)]
-        chances = {f"i{n}": 0.5 if (city + n) % 2 == 0 else 0.05 for n in random.choice(allowed, 4, replace=False)}
+        chances = {
+            f"i{n}": 0.5 if (city + n) % 2 == 0 else 0.05 for n in random.choice(allowed, 4, replace=False)
+        }
         visits.append(({"features": {"city": f"c{city}"}}, chances))
     world = joined(tmp_path, traffic(visits), **NO_PROFILES)
     crossed, labels = {"crosses": [["query.city", "item_id"]]}, world.examples(8000).labels
-    joint = world.learn(settings_of(model={"hidden": (256, 128, 64), "embedding_dim": 16}, features=crossed), end=8000)
+    joint = world.learn(
+        settings_of(model={"hidden": (256, 128, 64), "embedding_dim": 16}, features=crossed), end=8000
+    )
     wide = world.learn(settings_of(model={"kind": "wide"}, features=crossed), end=8000)
     assert auc(labels, world.scores(wide, 8000)) < 0.55
     assert auc(labels, world.scores(joint, 8000)) > 0.7
@@ -82,7 +98,10 @@ def shop(tmp_path_factory):
     visits = []
     for _ in range(4000):
         device = str(random.choice(["phone", "desk"]))
-        chances = {f"i{n}": 0.35 if (device == "phone") == (n < 10) else 0.1 for n in random.choice(20, 5, replace=False)}
+        chances = {
+            f"i{n}": 0.35 if (device == "phone") == (n < 10) else 0.1
+            for n in random.choice(20, 5, replace=False)
+        }
         visits.append(({"features": {"device": device, "noise": f"n{random.integers(4)}"}}, chances))
     events = traffic(visits)
     for event in events:

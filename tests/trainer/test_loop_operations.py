@@ -88,12 +88,7 @@ def test_after_exclude_the_next_candidate_starts_from_before_the_span(loop):
 
 @pytest.mark.parametrize(
     "descending",
-    [
-        False,
-        pytest.param(
-            True, marks=pytest.mark.xfail(reason="ingest sorts `forgotten_users`, which must only grow")
-        ),
-    ],
+    [False, True],
 )
 def test_forgotten_users_leave_the_next_version_which_stays_warm(loop, descending):
     users = loop.table().group_by("user_id").aggregate([("label", "count")])

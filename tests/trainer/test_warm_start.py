@@ -7,8 +7,8 @@ import pytest
 
 from tests.pipeline import item
 from tests.trainer.worlds import NO_PROFILES, feature, joined, settings_of, traffic
-from trainer.export import int8_graph
 from trainer.export import export as export_model
+from trainer.export import int8_graph
 from trainer.learn import Course
 from trainer.lesson import from_examples
 from trainer.model import Model, load_model
@@ -32,7 +32,9 @@ def world(tmp_path_factory):
         city = "faro" if era == 0 and number % 3 == 0 else f"city{random.integers(5 * era + 5)}"
         shown = random.choice(10 * era + 10, 6, replace=False)
         chances = {f"i{n}": 0.9 if (city, n) == ("faro", 0) else 0.1 + 0.1 * (n % 3) for n in shown}
-        visits.append(({"features": {"city": city, "age": number % 50, "tags": ["a", f"t{number % 7}"]}}, chances))
+        visits.append(
+            ({"features": {"city": city, "age": number % 50, "tags": ["a", f"t{number % 7}"]}}, chances)
+        )
     catalogue = [item(f"i{n}", shelf=f"s{n % 4}", price=float(n % 10)) for n in range(30)]
     return joined(tmp_path_factory.mktemp("world"), [*catalogue, *traffic(visits)], **NO_PROFILES)
 
@@ -41,7 +43,9 @@ def network_logits(world, model, settings, start, end):
     """What the trainer's own network says before its first step on these requests, and the artefact's view."""
     examples = world.examples(start, end)
     scorer = Scorer(export_model(model))
-    served = scorer.logits(examples.situation).total + scorer.position_effects(to_numpy(examples.each("position")))
+    served = scorer.logits(examples.situation).total + scorer.position_effects(
+        to_numpy(examples.each("position"))
+    )
     course = Course(model, from_examples(examples, {}), settings)
     return course.logits(np.arange(len(examples))), served, course
 
@@ -51,7 +55,9 @@ def network_logits(world, model, settings, start, end):
     [{}, {"kind": "wide"}, {"kind": "deep"}, {"factorisation_machine": True, "embedding_rule": 3}],
     ids=str,
 )
-def test_child_scores_as_its_served_parent_before_its_first_step_though_the_vocabulary_grew(world, model_settings):
+def test_child_scores_as_its_served_parent_before_its_first_step_though_the_vocabulary_grew(
+    world, model_settings
+):
     settings = settings_of(model=model_settings, features=CROSS)
     model = world.learn(settings, end=600)
     keys_before = np.union1d(model.wide.keys, model.embedding.keys)
@@ -71,15 +77,21 @@ def test_child_scores_as_its_served_parent_before_its_first_step_though_the_voca
 
 def test_adding_a_feature_and_widening_embeddings_leave_the_scores_as_they_were(world):
     model = world.learn(settings_of(features=CROSS | {"ignore": ["query.tags", "item.price"]}), end=600)
-    child, parent, _ = network_logits(world, model, settings_of(model={"embedding_dim": 12}, features=CROSS), 0, 600)
+    child, parent, _ = network_logits(
+        world, model, settings_of(model={"embedding_dim": 12}, features=CROSS), 0, 600
+    )
     assert feature(model, "query.tags").embedding_dim == 12 and feature(model, "item.price")
     np.testing.assert_allclose(child, parent, atol=1e-5)
 
 
 def test_dropping_a_feature_frees_its_rows_and_keeps_the_rest_warm(world):
     model = world.learn(settings_of(features=CROSS), end=600)
-    before = model.embedding.columns["values"][model.embedding.columns["owner"] == field_key("item_id")].copy()
-    *_, course = network_logits(world, model, settings_of(features=CROSS | {"ignore": ["query.tags"]}), 0, 600)
+    before = model.embedding.columns["values"][
+        model.embedding.columns["owner"] == field_key("item_id")
+    ].copy()
+    *_, course = network_logits(
+        world, model, settings_of(features=CROSS | {"ignore": ["query.tags"]}), 0, 600
+    )
     course.finish()
     columns = model.embedding.columns
     assert field_key("query.tags") not in np.concatenate((columns["owner"], model.wide.columns["owner"]))
@@ -89,7 +101,9 @@ def test_dropping_a_feature_frees_its_rows_and_keeps_the_rest_warm(world):
 def test_learned_cross_survives_runs_that_never_see_it(world):
     settings = settings_of(features=CROSS)
     model = world.learn(settings, end=600)
-    key = next(key for key, name in model.memory.term_names.items() if name == "AND(query.city=faro, item_id=i0)")
+    key = next(
+        key for key, name in model.memory.term_names.items() if name == "AND(query.city=faro, item_id=i0)"
+    )
     learned = Scorer(export_model(model)).wide_weights(np.array([key], np.uint64))[0]
     world.learn(settings, 1200, 1800, world.learn(settings, 600, 1200, model))
     assert learned > 0.5
@@ -101,7 +115,9 @@ def test_changing_the_learning_rate_does_not_make_wide_weights_jump(world):
     before = world.logits(model, end=600).total
     slower = {"kind": "wide", "wide_learning_rate": 1e-5, "cross_learning_rate": 1e-5}
     after = world.logits(world.learn(settings_of(model=slower, features=CROSS), 0, 600, model), end=600)
-    assert np.corrcoef(before, after.total)[0, 1] > 0.9999 and after.total.std() == pytest.approx(before.std(), rel=0.01)
+    assert np.corrcoef(before, after.total)[0, 1] > 0.9999 and after.total.std() == pytest.approx(
+        before.std(), rel=0.01
+    )
 
 
 _RESUME = """
@@ -145,7 +161,10 @@ def test_without_carried_layers_only_embeddings_and_linear_weights_stay_warm(wor
     layer, rows = model.dense["layer1.weights"].copy(), len(model.embedding.keys)
     world.learn(settings_of(model={"carry_layers": False}, features=CROSS), 600, 610, model)
     assert abs(np.corrcoef(layer.ravel(), model.dense["layer1.weights"].ravel())[0, 1]) < 0.2
-    assert len(model.embedding.keys) >= rows and "AND(query.city=faro, item_id=i0)" in model.memory.term_names.values()
+    assert (
+        len(model.embedding.keys) >= rows
+        and "AND(query.city=faro, item_id=i0)" in model.memory.term_names.values()
+    )
 
 
 def test_each_version_counts_rows_kept_added_and_expired(world):
@@ -153,7 +172,11 @@ def test_each_version_counts_rows_kept_added_and_expired(world):
     model, counts = Model(), []
     for start in (0, 600):
         trained = train(model, world.tapes, world.labels[start : start + 600], settings)
-        counts += [(it.kept, it.added, it.expired) for it in rows_by_feature(model, trained.changes) if it.name == "query.city"]
+        counts += [
+            (it.kept, it.added, it.expired)
+            for it in rows_by_feature(model, trained.changes)
+            if it.name == "query.city"
+        ]
     # Five cities and Faro; then five more, and Faro is gone.
     assert counts == [(0, 6, 0), (5, 5, 1)]
 
@@ -162,8 +185,12 @@ def test_int8_scores_are_close_to_float_and_never_depend_on_the_other_candidates
     model = world.learn(settings_of(model={"hidden": (64, 32, 16)}, features=CROSS), end=600)
     artefact, situation = export_model(model), world.examples(600, 700).situation
     inputs = Scorer(artefact).network_inputs(situation)
-    first_layer = model.dense["first.bias"] + sum(inputs[side] @ model.dense[f"first.{side}"] for side in SIDES)
-    scorer = Scorer(Artefact(artefact.header, artefact.arrays | {"graph.int8": int8_graph(model, first_layer)}))
+    first_layer = model.dense["first.bias"] + sum(
+        inputs[side] @ model.dense[f"first.{side}"] for side in SIDES
+    )
+    scorer = Scorer(
+        Artefact(artefact.header, artefact.arrays | {"graph.int8": int8_graph(model, first_layer)})
+    )
     assert scorer.int8
     assert 0 < abs(scorer.logits(situation).total - Scorer(artefact).logits(situation).total).max() < 0.05
 

@@ -39,7 +39,19 @@ def test_fit_scores_two_classes_in_the_test_files_order_and_predict_agrees():
 
     write_table("train.csv", label_of)
     truth = write_table("test.csv", label_of, 300, seed=1)
-    summary = run("fit", "train.csv", "--label", "y", "--test", "test.csv", "--scores", "s.parquet", "--save", "m", "--json")
+    summary = run(
+        "fit",
+        "train.csv",
+        "--label",
+        "y",
+        "--test",
+        "test.csv",
+        "--scores",
+        "s.parquet",
+        "--save",
+        "m",
+        "--json",
+    )
     scores = pq.read_table("s.parquet")
     assert summary["classes"] == ["no", "yes"] and summary["auc"] > 0.98
     assert scores["label"].to_pylist() == (truth == "yes").astype(int).tolist()
@@ -57,7 +69,10 @@ def test_fit_scores_two_classes_in_the_test_files_order_and_predict_agrees():
     ("label_of", "measure"),
     [
         (lambda size, colour: 1000 + 30 * size + 200 * (colour == "red"), "r2"),
-        (lambda size, colour: np.where(size < 3, "small", np.where(colour == "red", "hot", "cold")), "accuracy"),
+        (
+            lambda size, colour: np.where(size < 3, "small", np.where(colour == "red", "hot", "cold")),
+            "accuracy",
+        ),
     ],
     ids=["a number", "three classes"],
 )
@@ -81,10 +96,15 @@ def test_backtest_scores_only_with_versions_that_were_live_and_compares_with_the
     Path("events.jsonl").write_text("\n".join(map(json.dumps, events)))
     result = run("backtest", "events.jsonl", "--scores", "s.parquet", "--json")
     first = result["versions"][0]
-    assert first["status"] == "promoted" and first["shadowed_quality"]["auc"]["value"] == pytest.approx(0.5, abs=0.06)
+    assert first["status"] == "promoted" and first["shadowed_quality"]["auc"]["value"] == pytest.approx(
+        0.5, abs=0.06
+    )
     assert "baseline_score" not in " ".join(feature["name"] for feature in first["features"])
     rivals = {rival["name"]: rival["difference"]["auc"] for rival in result["rivals"]}
-    assert rivals.keys() == {"logged order", "popularity", "baseline_score"} and rivals["baseline_score"]["low"] > 0
+    assert (
+        rivals.keys() == {"logged order", "popularity", "baseline_score"}
+        and rivals["baseline_score"]["low"] > 0
+    )
 
     scores = pq.read_table("s.parquet")
     assert scores.column_names == ["request_id", "item_id", "label", "score"]
@@ -103,7 +123,14 @@ def test_backtest_says_when_the_data_is_too_thin_and_nothing_was_promoted():
 
 
 def test_backtest_on_ranklens_ranks_better_than_the_published_figure(shared_data):
-    run("backtest", shared_data / "ranklens" / "events.jsonl.gz", "--test-from", 1636994605000, "--scores", "s.parquet")
+    run(
+        "backtest",
+        shared_data / "ranklens" / "events.jsonl.gz",
+        "--test-from",
+        1636994605000,
+        "--scores",
+        "s.parquet",
+    )
     scores = pq.read_table("s.parquet")
     requests = scores["request_id"].combine_chunks().dictionary_encode().indices.to_numpy()
     assert len(scores) == 1971 * 24

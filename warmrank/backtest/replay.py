@@ -74,7 +74,8 @@ class Replay:
 
     def as_it_happened(self) -> pa.Table | None:
         """Retrain as time passes, and score each request with the version that was live then, if any was."""
-        join, scored = self._settings.join, []
+        join = self._settings.join
+        scored: list[pa.Table] = []
         edges = np.unique(
             np.searchsorted(
                 self._times_us, self._times_us[np.arange(1, _STEPS) * len(self._labels) // _STEPS]

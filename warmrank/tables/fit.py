@@ -17,6 +17,7 @@ from warmrank_core.columns import to_numpy
 from warmrank_core.errors import WarmrankError
 from warmrank_core.features.bags import as_text
 from warmrank_core.measures.quality import auc, log_loss
+from warmrank_core.model.artefact import Artefact
 from warmrank_core.settings import Settings
 
 _MAX_CLASSES = 20
@@ -28,7 +29,8 @@ def fit(path: str, settings: Settings, positive: str | None, advance: Advance) -
     if label is None:
         raise WarmrankError("name the column to learn with --label COLUMN")
     table = read_flat(path, settings.files)
-    rows, values = [], []
+    rows: list[bytes] = []
+    values: list[Any] = []
     for chunk in table.rows:
         values += [row.pop(label) for row in chunk]
         rows += map(msgspec.msgpack.encode, chunk)
@@ -44,7 +46,7 @@ def fit(path: str, settings: Settings, positive: str | None, advance: Advance) -
         numbers = np.array(values, float)
         task = replace(task, mean=float(numbers.mean()), spread=float(numbers.std()))
         targets = [(numbers - task.mean) / task.spread]
-    artefacts = []
+    artefacts: list[Artefact] = []
     for of_model in targets:
         model = fit_table(
             rows,

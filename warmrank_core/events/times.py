@@ -10,7 +10,7 @@ _MICROSECOND = timedelta(microseconds=1)
 # Epoch seconds from 1973 to 2286. Each finer unit is a thousand times that, so no two ranges overlap, and
 # compact dates such as 14102100 or 20270102100000 fall between them.
 _FIRST_S, _LAST_S = 10**8, 10**10
-_UNITS_PER_SECOND = (1, 10**3, 10**6, 10**9)
+_EPOCH_RANGES = [(_FIRST_S * units, _LAST_S * units, units) for units in (1, 10**3, 10**6, 10**9)]
 # A spreadsheet's 1.8E+12 has lost the day; ten digits still hold the second.
 _EXACT_EXPONENT = re.compile(r"\d\.\d{9,}[eE]\+?\d\d?")
 
@@ -114,9 +114,9 @@ def _since_epoch(moment: datetime, value: str | int | float) -> int:
 
 
 def _from_epoch(number: int | float) -> int:
-    for units in _UNITS_PER_SECOND:
-        if _FIRST_S * units <= number < _LAST_S * units:
-            return number * 10**6 // units if isinstance(number, int) else round(number * 1e6 / units)
+    for first, last, units in _EPOCH_RANGES:
+        if first <= number < last:
+            return number * 10**6 // units if type(number) is int else round(number * 1e6 / units)
     raise ValueError(
         f'timestamp "{number}" is not an epoch time since 1973; use ISO 8601, or give its format, '
         "as in --time-format %y%m%d%H"

@@ -1,24 +1,24 @@
 """Fields as bags of hashed entries: the one form in which any model reads any document."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 import pyarrow as pa
-from xxhash import xxh3_64_intdigest
 
 from warmrank_core.arrays import Array, kernel, offsets_of, owners_of, ranges
 from warmrank_core.columns import to_numpy, whole
-from warmrank_core.keys import key_of
+from warmrank_core.keys import key_of, keys_of
 
 # `number` is finite for a number, NaN for a text, and WORD for one word of a text.
 ENTRY = np.dtype([("value", "<u8"), ("field", "<u4"), ("number", "<f4")])
 WORD = np.inf
 _LARGEST_NUMBER = 1e30
 _MAX_WORDS = 32
+_PARSED_AT_ONCE = 256
 _words = re.compile(r"\w+").findall
 
 Document = Mapping[str, Any]
@@ -56,45 +56,47 @@ def concatenate(*entries: Array) -> Array:
 
 def from_documents(documents: Iterable[Document | None], prefix: str) -> Bags:
     """Numbers that no model could use (1e308, say) and nulls are left out, and so count as missing."""
-    values: list[int] = []
-    fields: list[int] = []
-    numbers: list[float] = []
-    offsets = [0]
+    found: list[tuple[str, Any, bool]] = []
+    ends = [0]
     for document in documents:
-        for name, value, is_word in scalars(document, prefix) if document else ():
-            if type(value) is str:
-                numbers.append(WORD if is_word else np.nan)
-            elif abs(value) <= _LARGEST_NUMBER:
-                numbers.append(value)
-                value = number_text(value)
-            else:
-                continue
-            values.append(xxh3_64_intdigest(value.encode()))
-            fields.append(field_key(name))
-        offsets.append(len(values))
-    entries = np.empty(len(values), ENTRY)
-    entries["value"], entries["field"], entries["number"] = values, fields, numbers
-    return Bags(np.array(offsets), entries)
+        if document:
+            _collect(document, prefix, found)
+        ends.append(len(found))
+    entries, offsets = np.empty(len(found), ENTRY), np.array(ends)
+    if not found:
+        return Bags(offsets, entries)
+    names, values, is_word = zip(*found, strict=True)
+    entries["field"] = np.fromiter(map(field_key, names), np.uint32, len(found))
+    entries["number"] = np.where(np.fromiter(is_word, bool, len(found)), WORD, np.nan)
+    texts = list(values)
+    if places := [place for place, value in enumerate(values) if type(value) is not str]:
+        entries["number"][places] = [values[place] for place in places]
+        for place in places:
+            texts[place] = number_text(values[place])
+    entries["value"] = keys_of(texts)
+    return Bags(offsets, entries)
 
 
-def scalars(document: Document, prefix: str) -> Iterator[tuple[str, Any, bool]]:
+def scalars(document: Document, prefix: str) -> list[tuple[str, Any, bool]]:
     """The feature name and value of each text or number, and whether it is one word cut from a text."""
+    found: list[tuple[str, Any, bool]] = []
+    _collect(document, prefix, found)
+    return found
+
+
+def _collect(document: Document, prefix: str, found: list[tuple[str, Any, bool]]) -> None:
     for name, value in document.items():
-        kind = type(value)
-        if kind is str:
+        if type(value) is str:
             if value:
-                yield prefix + name, value, False
+                found.append((prefix + name, value, False))
                 if " " in value or value != value.lower():
-                    for word in _words(value.lower())[:_MAX_WORDS]:
-                        yield prefix + name, word, True
-        elif kind is list:
-            for element in value:
-                if element is not None:
-                    yield prefix + name, element, False
-        elif kind is dict:
-            yield from scalars(value, f"{prefix}{name}.")
-        elif value is not None:
-            yield prefix + name, value, False
+                    found += [(prefix + name, word, True) for word in _words(value.lower())[:_MAX_WORDS]]
+        elif type(value) is dict:
+            _collect(value, f"{prefix}{name}.", found)
+        else:
+            for element in value if type(value) is list else (value,):
+                if type(element) is str or (element is not None and abs(element) <= _LARGEST_NUMBER):
+                    found.append((prefix + name, element, False))
 
 
 def one_entry_each(bags: Bags, name: str) -> Array:
@@ -120,8 +122,13 @@ def number_text(number: float) -> str:
 def from_json(column: pa.ChunkedArray | pa.Array, prefix: str) -> Bags:
     """Each distinct document is parsed once."""
     coded = whole(column).dictionary_encode()
-    documents = [*map(msgspec.json.decode, coded.dictionary.cast(pa.binary()).to_pylist()), None]
-    return from_documents(documents, prefix).take(to_numpy(coded.indices, fill=len(documents) - 1))
+    texts = coded.dictionary.cast(pa.binary())
+    # A slice at a time, so that the Python objects are few enough to stay in the processor's cache.
+    parts = [
+        from_documents(map(msgspec.json.decode, texts.slice(start, _PARSED_AT_ONCE).to_pylist()), prefix)
+        for start in range(0, len(texts), _PARSED_AT_ONCE)
+    ]
+    return stacked(*parts, empty(1)).take(to_numpy(coded.indices, fill=len(texts)))
 
 
 def from_keys(name: str, keys: Array, offsets: Array | None = None) -> Bags:

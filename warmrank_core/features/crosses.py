@@ -31,7 +31,8 @@ class Crosser:
         offsets, keys = (tuple(side.offsets for side in sides), tuple(side.keys for side in sides))
         widths = np.array([side.features for side in sides])
         crossed = _cross(offsets, keys, widths, picks, self._parts, self._offsets)
-        return Encoded(*crossed, np.zeros((picks.shape[1], 0), np.float32), len(self._offsets) - 1)
+        no_numbers = np.zeros((picks.shape[1], 0), np.float32)
+        return Encoded(*crossed, no_numbers, len(self._offsets) - 1, no_numbers.T)
 
 
 @kernel

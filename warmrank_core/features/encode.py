@@ -26,6 +26,7 @@ _COLUMN = np.dtype(
         ("linear", "?"),
         ("bucketed", "?"),
         ("discrete", "?"),
+        ("fine", "?"),
     ],
     align=True,
 )
@@ -38,6 +39,8 @@ class Encoded(NamedTuple):
     keys: Array
     numbers: Array
     features: int
+    # The numbers as they came, a line for each feature.
+    raw: Array
 
 
 def salts(features: Sequence[Feature]) -> Array:
@@ -71,14 +74,15 @@ class Encoder:
             if (column := number_column(numbers, feature.name, self._usual_rate)) is not None:
                 raw[row] = column
         encoded = _encode(*bags, raw, self._fields, self._column_of_field, self._columns, self._edges)
-        return Encoded(*encoded, len(self.features))
+        return Encoded(*encoded, len(self.features), raw)
 
 
 def _column(feature: Feature, salt: int) -> tuple[Any, ...]:
     linear = feature.scale == "minmax"
     ranges = QUANTILES if linear else len(feature.edges) + 1
     words, bucketed = feature.kind == "text", feature.scale == "boundaries"
-    return salt, feature.hash_buckets, ranges, words, linear, bucketed, feature.discrete
+    fine = not bucketed and not feature.few_values
+    return salt, feature.hash_buckets, ranges, words, linear, bucketed, feature.discrete, fine
 
 
 @kernel
@@ -154,7 +158,7 @@ def _encode(
                         mix_in_kernel(how["salt"], EXACT + np.uint64(raw_bits[number, row])),
                         used + 1,
                     )
-                if not how["bucketed"]:
+                if how["fine"]:
                     fine = np.uint64(place * FINE_BUCKETS // QUANTILES)
                     keys[used], used = mix_in_kernel(how["salt"], FINE + fine), used + 1
             offsets[row * len(columns) + embedded + number + 1] = used

@@ -20,6 +20,8 @@ class Feature(Struct, frozen=True, omit_defaults=True):
     edges: tuple[float, ...] = ()
     # A number with few distinct values also gets a wide weight for each.
     discrete: bool = False
+    # With very few, fine buckets would only repeat those weights.
+    few_values: bool = False
     # The usual share of rows that have the feature.
     presence: float = 1.0
 

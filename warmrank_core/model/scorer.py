@@ -59,6 +59,7 @@ class Scorer:
         self._units = header.hidden[0] if header.hidden else 0
         self._factors = arrays["embedding.values"].shape[1] if header.factorisation_machine else 0
         self.part_width = self._units + 2 + self._factors
+        self.bias = float(arrays["bias"]) + header.usual_position_weight
         self.int8 = int8 and "graph.int8" in arrays
         self._item_graph = _session(arrays["graph.item"]) if "graph.item" in arrays else None
         if header.hidden:
@@ -81,7 +82,7 @@ class Scorer:
         """What each side feeds the first layer, for each example."""
         inputs = self.inputs.make(situation)
         sides = zip(SIDES, inputs[:3], inputs.picks, strict=True)
-        return {side: self._read(side, encoded)[0][picks] for side, encoded, picks in sides}
+        return {side: self.read(side, encoded)[0][picks] for side, encoded, picks in sides}
 
     def position_effects(self, positions: Array) -> Array:
         """What to add to a logit for an item known to have been shown at a position."""
@@ -94,7 +95,7 @@ class Scorer:
         )
 
     def _item_parts(self, items: Encoded) -> Array:
-        inputs, rest = self._read("item", items)
+        inputs, rest = self.read("item", items)
         parts = np.empty((len(rest), self.part_width), np.float32)
         parts[:, : self._units] = (
             _run(self._item_graph, inputs=inputs) if self._item_graph and len(rest) else 0
@@ -102,28 +103,28 @@ class Scorer:
         parts[:, self._units :] = rest
         return parts
 
-    def _read(self, side: Side, encoded: Encoded) -> tuple[Array, Array]:
+    def read(self, side: Side, encoded: Encoded) -> tuple[Array, Array]:
         """A side's inputs to the network, and the rest of its part."""
         dims, unknown_rows = self._embedded[side]
         rows = self._embedding.find(encoded.keys if len(dims) else encoded.keys[:0])
         inputs, rest = _pool(
-            *encoded, rows, dims, unknown_rows, self.arrays["embedding.values"], self._factors
+            *encoded[:4], rows, dims, unknown_rows, self.arrays["embedding.values"], self._factors
         )
-        rest[:, 0] = self._wide_sums(encoded)
+        rest[:, 0] = self.wide_sums(encoded)
         return inputs, rest
 
-    def _wide_sums(self, encoded: Encoded) -> Array:
+    def wide_sums(self, encoded: Encoded) -> Array:
         rows = self._wide.find(encoded.keys)
         return _sum_rows(
             encoded.offsets, encoded.features, len(encoded.numbers), rows, self.arrays["wide.values"]
         )
 
     def _combine(self, inputs: Inputs, item_parts: Array, part_of_row: Array, mapper: Mapper) -> Logits:
-        query_inputs, query_rest = self._read("query", inputs.query)
-        pair_inputs, rest = self._read("pair", inputs.pair)
+        query_inputs, query_rest = self.read("query", inputs.query)
+        pair_inputs, rest = self.read("pair", inputs.pair)
         request_of_row, units = inputs.picks[0], self._units
         rest += query_rest[request_of_row] + item_parts[part_of_row, units:]
-        wide = rest[:, 0] + self._wide_sums(inputs.crossed)
+        wide = rest[:, 0] + self.wide_sums(inputs.crossed)
         deep = (np.square(rest[:, 2:]).sum(axis=1) - rest[:, 1]) / 2 if self._factors else np.zeros_like(wide)
         if units and len(wide):
             of_queries = query_inputs @ self.arrays["first.query"] + self.arrays["first.bias"]
@@ -136,7 +137,7 @@ class Scorer:
             size = -(-len(wide) // -(-len(wide) * units // _BATCH_VALUES))
             batches = [slice(start, start + size) for start in range(0, len(wide), size)]
             deep += np.concatenate(list((mapper if len(batches) > 1 else map)(run_batch, batches)))
-        return Logits(float(self.arrays["bias"]) + self.header.usual_position_weight, wide, deep)
+        return Logits(self.bias, wide, deep)
 
 
 def _session(graph: Array) -> ort.InferenceSession:

@@ -43,7 +43,9 @@ class TermNamer:
                     for text in texts.get(feature.name, ())
                 }
                 names = self._keyed(feature, values) | self._fixed[feature.name]
-                other = next(iter(values.values()), f"{feature.name} at this exact value")
+                # A number's one key without a name is that of its exact value.
+                exact = encoded.raw[column - encoded.features, picked] if feature.kind == "number" else np.nan
+                other = f"{feature.name}={exact:g}"
                 cell = picked * encoded.features + column
                 keys = encoded.keys[encoded.offsets[cell] : encoded.offsets[cell + 1]].tolist()
                 named = [(key, names.get(key, other)) for key in keys]
@@ -74,7 +76,11 @@ def _fixed_names(feature: Feature) -> dict[int, str]:
     names = {int(MISSING): f"{feature.name} is missing"}
     if feature.kind != "number":
         return names
-    inner = np.linspace(*feature.edges, QUANTILES)[1:] if feature.scale == "minmax" else feature.edges
+    inner = (
+        np.linspace(feature.edges[0], feature.edges[-1], QUANTILES)[1:]
+        if feature.scale == "minmax"
+        else feature.edges
+    )
     edges = [-np.inf, *inner, np.inf]
     steps = {COARSE: QUANTILES // COARSE_BUCKETS, FINE: QUANTILES // FINE_BUCKETS}
     for base, step in ({COARSE: 1} if feature.scale == "boundaries" else steps).items():
