@@ -1,4 +1,4 @@
-"""Accuracy with default settings, beside LightGBM and Vowpal Wabbit: python -m benchmarks.accuracy DATA_FOLDER"""
+"""Accuracy under default settings, beside two peers: python -m benchmarks.accuracy DATA_FOLDER"""
 
 import sys
 import tempfile

@@ -1,4 +1,4 @@
-"""Memory, disk and time over 200 cycles of events, retraining and swapping: python -m benchmarks.soak [CYCLES]
+"""Memory, disk and time over 200 cycles of retraining and swapping: python -m benchmarks.soak [CYCLES]
 
 Time is simulated, a cycle to the hour, and retention is one day. One joiner and one server's parts live
 through all cycles; each run has a process of its own, as in production.

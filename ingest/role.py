@@ -1,6 +1,5 @@
 """The ingest role. Every replica lands events; the one that holds the lease also joins them."""
 
-import gc
 import logging
 import threading
 from contextlib import closing, suppress
@@ -8,6 +7,7 @@ from contextlib import closing, suppress
 from ingest.joiner import Joiner, OvertakenError
 from ingest.land import Lander
 from warmrank_core.clock import BEGINNING_US, now_us
+from warmrank_core.collector import collect_rarely
 from warmrank_core.errors import UnavailableError
 from warmrank_core.examples.manifest import manifests
 from warmrank_core.heartbeat import Heartbeat, reports
@@ -18,7 +18,6 @@ from warmrank_core.storage.parts import PartReader
 
 CACHE_BYTES = 192 << 20
 _JOIN_EVERY_S, _RETRY_S = 0.5, 1.0
-_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 logger = logging.getLogger(__name__)
 
 
@@ -35,9 +34,7 @@ class IngestRole:
             Lander(reader, self._parts, settings.kafka)
 
     def run(self) -> None:
-        # Parsing makes many short-lived objects and no cycles; by default, looking for cycles takes a quarter of it.
-        gc.freeze()
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        collect_rarely()
         with self._heartbeat, closing(self._log):
             logger.info("landing and joining events")
             lander = threading.Thread(target=self._land_on, name="lander", daemon=True)

@@ -48,7 +48,7 @@ class Discovery:
         self._sightings = _sightings(lesson.documents(rows))
 
     def features(self, known: tuple[Feature, ...], kept_out: list[str], span_us: int) -> tuple[Feature, ...]:
-        """The known features that are still wanted as they are, then new ones. Leaks are added to `kept_out`."""
+        """The known features that are still wanted as they are, then new ones. Leaks join `kept_out`."""
         situation, declared = self._lesson.situation, self._settings.declare
         chosen = {f.name: f for f in known if self._wanted(f.name) and _agrees(f, declared.get(f.name))}
         computed = [*situation.query_numbers, *situation.pair_numbers]

@@ -76,9 +76,9 @@ def worth_quantising(model: Model) -> bool:
 
 
 def int8_graph(model: Model, first_layer: Array) -> Array:
-    """`first_layer` is a sample of that layer's values. Fixed scales keep a score from depending on its batch.
+    """`first_layer` is a sample of that layer's values. Fixed scales keep a score apart from its batch.
 
-    Rounding to unsigned bytes does the work of each ReLU. The output layer stays in float, or scores would tie.
+    Rounding to unsigned bytes does the work of each ReLU. The output stays in float, or scores would tie.
     """
     sample, zero = np.maximum(first_layer, 0), np.array(0, np.uint8)
     scale = _scale(sample)

@@ -12,7 +12,7 @@ from warmrank_core.keys import mix
 
 
 def drop_users(model: Model, user_keys: list[int]) -> None:
-    """`user_keys` only grows. A cross's keys cannot be traced to a user, so one with `user_id` starts afresh."""
+    """`user_keys` only grows. A cross's keys cannot be traced back, so one with `user_id` starts afresh."""
     new = np.array(user_keys[model.memory.users_forgotten :], np.uint64)
     model.memory.users_forgotten = len(user_keys)
     features = [feature for feature in model.spec.features if feature.name == USER_ID]

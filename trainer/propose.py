@@ -28,7 +28,7 @@ def propose_crosses(
     limit: int,
     random: np.random.Generator,
 ) -> list[tuple[str, ...]]:
-    """`errors` and `curvatures` are the loss's derivatives on `rows`, taken before the model learned from them."""
+    """`errors` and `curvatures` are the loss's derivatives on `rows`, from before the model learned them."""
     rows, errors, curvatures = rows[-_MAX_ROWS:], errors[-_MAX_ROWS:], curvatures[-_MAX_ROWS:]
     if len(rows) < _MIN_ROWS or limit <= 0:
         return []
@@ -74,7 +74,7 @@ def _best_scale(step: Array, errors: Array, curvatures: Array) -> float:
 def _candidates(
     spec: Spec, keys_a_row: dict[str, float], random: np.random.Generator
 ) -> list[tuple[str, ...]]:
-    """Pairs of categories across sides come first; within each rank the order changes from search to search."""
+    """Pairs of categories across sides come first; within a rank, each search has its own order."""
 
     def rank(pair: tuple[Feature, Feature]) -> tuple[int, float]:
         numbers = sum(feature.kind == "number" for feature in pair)

@@ -14,7 +14,7 @@ _MAX_COUNTED = 2_000_000
 
 @dataclass
 class Table:
-    """Rows are sorted by key. `columns` has `values`, the slots, `owner` and `used_at` (a count of examples)."""
+    """Rows are sorted by key. `columns` has `values`, the slots, `owner` and `used_at`, in examples."""
 
     keys: Array
     columns: dict[str, Array]
@@ -34,7 +34,7 @@ class Table:
         keys.sort()
         earned, keys, counts = _count(keys, frozen(self.counted_keys), frozen(self.counts), threshold)
         if len(keys) > _MAX_COUNTED:
-            # As in Misra and Gries's summary, all counts fall until enough are gone; a value that recurs stays.
+            # As in Misra and Gries's summary, all counts fall until enough are gone; frequent keys stay.
             fall = int(np.searchsorted(np.bincount(counts).cumsum(), len(keys) - _MAX_COUNTED))
             kept = np.flatnonzero(counts > fall)
             keys, counts = keys[kept], counts[kept] - np.uint32(fall)
@@ -99,7 +99,7 @@ def table_from_arrays(arrays: dict[str, Array], prefix: str) -> Table:
 
 @kernel
 def _count(keys: Array, counted_keys: Array, counts: Array, threshold: int) -> tuple[Array, Array, Array]:
-    """Merge sorted keys into sorted counts. Returns the keys that reach the threshold, and the rest with counts."""
+    """Merge sorted keys into sorted counts. Returns those that reach the threshold, and the rest counted."""
     earned, found = np.empty(len(keys), np.uint64), 0
     rest, rest_counts = (
         np.empty(len(keys) + len(counts), np.uint64),

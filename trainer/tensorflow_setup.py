@@ -1,8 +1,9 @@
 """Loading TensorFlow for this process."""
 
-import gc
 import os
 from contextlib import suppress
+
+from warmrank_core.collector import collect_rarely
 
 
 def load_tensorflow(threads: int) -> None:
@@ -15,5 +16,4 @@ def load_tensorflow(threads: int) -> None:
     with suppress(RuntimeError):
         tf.config.threading.set_intra_op_parallelism_threads(threads)
         tf.config.threading.set_inter_op_parallelism_threads(1)
-    # Or each full collection walks the million objects that the import made.
-    gc.freeze()
+    collect_rarely()

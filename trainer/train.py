@@ -1,5 +1,6 @@
 """Training a candidate on an outline of examples, a bounded chunk at a time."""
 
+import gc
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
@@ -57,6 +58,7 @@ def train(
         if on_progress:
             on_progress(len(examples))
         del course, examples
+        gc.collect()  # TensorFlow's graphs hold their copies of the tables in reference cycles
     return Trained(changes, Examples(tapes, to_numpy(labels["position"])[-probed:]), probe_logits)
 
 

@@ -88,7 +88,7 @@ def _update(
     settings: Settings,
     changes: RowChanges,
 ) -> list[Rows]:
-    """`names` gives, for each block, its leading features or crosses, which are those that this table holds."""
+    """`names` gives, for each block, its leading features or crosses: those that this table holds."""
     threshold, index = settings.features.min_count, table.index()
     blocks = [block for block, _ in zip(inputs[:4], names, strict=False)]
     codes = [

@@ -1,4 +1,4 @@
-"""LightGBM and Vowpal Wabbit, each tuned on the last fifth of the training rows and then fitted on all of them."""
+"""LightGBM and Vowpal Wabbit, each tuned on the last fifth of the training rows, then fitted on all."""
 
 import json
 import sys

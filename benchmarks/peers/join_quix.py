@@ -1,6 +1,6 @@
-"""The same join in Quix Streams: each request's events in a tumbling window, then a Parquet row for each item.
+"""The same join in Quix Streams: each request's events in a tumbling window, then a Parquet row an item.
 
-It has the easier job: the topic is keyed by request, no request straddles a window, and there is no changelog.
+Its job is easier: the topic is keyed by request, no request straddles a window, and there is no changelog.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""The same network in PyTorch, with sparse embeddings. It has no FTRL, so its wide part gets the cheaper AdaGrad."""
+"""The same network in PyTorch, with sparse embeddings. Lacking FTRL, it gets the cheaper AdaGrad."""
 
 import json
 import sys

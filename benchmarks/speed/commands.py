@@ -65,7 +65,7 @@ def push(cache: Path) -> None:
 
 
 def freshness(cache: Path) -> None:
-    """Ten thousand examples fall due at one moment; the clock stops when a rank call names the next version."""
+    """Ten thousand examples fall due at once; the clock stops when a rank call names the next version."""
     rows = []
     for network in ("default", "paper"):
         settings, found = trained_home(cache, network, 1_000_000, trainer={"interval_s": 0}), []

@@ -25,7 +25,7 @@ def trained_home(
     items: int = ITEMS,
     **sections: object,
 ) -> Settings:
-    """A fresh copy of a home whose version 1 has learned the first requests, and whose others are unlearned."""
+    """A fresh copy of a home whose version 1 has learned the first requests and none of the others."""
     original, copy = cache / f"trained-{network}-{rows}-{requests}-{items}", cache / "home"
     sections = {"features": {"max_rows": 2 * max(rows, 10**7)}, **sections}
     if not original.exists():
@@ -37,7 +37,7 @@ def trained_home(
 
 
 def _train_first_version(rows: int, requests: int) -> None:
-    """A real run makes it; then rows that no example uses fill the embedding table up, as a long tail would."""
+    """A real run makes it; then rows that no example uses fill the table up, as a long tail would."""
     from trainer.tensorflow_setup import load_tensorflow
 
     load_tensorflow(1)

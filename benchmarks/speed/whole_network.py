@@ -1,6 +1,6 @@
 """The peer for ranking: the whole network for every candidate, as a model exported in one piece would run.
 
-It gets Warmrank's feature code and server for nothing. `python -m benchmarks.speed.whole_network ENGINE` serves it.
+It gets Warmrank's feature code and server. `python -m benchmarks.speed.whole_network ENGINE` serves it.
 """
 
 import sys

@@ -1,4 +1,4 @@
-"""A made-up shop of the paper's size: 36 embedded features (24 of them the query's), and 30-item histories."""
+"""A made-up shop of the paper's size: 36 embedded features, 24 of them the query's, and long histories."""
 
 import shutil
 from collections.abc import Iterator

@@ -25,7 +25,7 @@ CROSS = {"crosses": [["query.city", "item_id"]], "max_proposed_crosses": 0}
 
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
-    """Each 600 requests bring new items and new cities. Only in the first 600 is there Faro, which loves item 0."""
+    """Each 600 requests bring new items and cities. Only the first 600 have Faro, which loves item 0."""
     random, visits = np.random.default_rng(0), []
     for number in range(1800):
         era = number // 600
@@ -40,7 +40,7 @@ def world(tmp_path_factory):
 
 
 def network_logits(world, model, settings, start, end):
-    """What the trainer's own network says before its first step on these requests, and the artefact's view."""
+    """What the trainer's network says before its first step on these requests, and what the artefact does."""
     examples = world.examples(start, end)
     scorer = Scorer(export_model(model))
     served = scorer.logits(examples.situation).total + scorer.position_effects(

@@ -1,4 +1,4 @@
-"""The replay: ingest joins the files as it would a backlog, and the trainer sees labels only once they were due."""
+"""The replay: ingest joins the files as a backlog, and the trainer sees labels only once they were due."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial

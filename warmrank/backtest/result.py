@@ -55,8 +55,8 @@ def judge(
         result.warnings.append(f"Nothing was promoted, so {fate}: {waiting_for}")
     if ledger.outside_window + ledger.unmatched > ledger.used / 20:
         result.warnings.append(
-            f"{ledger.outside_window:,} actions came outside join.window_s, and {ledger.unmatched:,} events matched "
-            "no impression; see `warmrank inspect`"
+            f"{ledger.outside_window:,} actions came outside join.window_s, and "
+            f"{ledger.unmatched:,} events matched no impression; see `warmrank inspect`"
         )
     if kept_out := sorted({name for version in versions for name in version.kept_out}):
         result.warnings.append(

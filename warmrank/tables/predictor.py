@@ -24,7 +24,7 @@ _DESCRIPTION = "model.json"
 class Task(msgspec.Struct):
     options: FileSettings
     types: dict[str, str]
-    # With two classes, one model scores the second. With more, each has a model. With none, the target is a number.
+    # Of two classes, one model scores the second; of more, each has a model. None: the target is a number.
     classes: list[str]
     mean: float = 0.0
     spread: float = 1.0

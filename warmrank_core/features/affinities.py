@@ -34,7 +34,7 @@ class Affinities:
     def compute(
         self, pool: tuple[Array, Array, Array], history: tuple[Array, Array], shown: tuple[Array, Array]
     ) -> dict[str, Array]:
-        """`pool` is the starts, ends and entries of bags. The others are its rows, with offsets by request."""
+        """`pool` is the starts, ends and entries of bags. The others are its rows, with offsets."""
         values = _affinities(*pool, *history, *shown, self._fields, self._is_gap)
         return dict(zip(self.names, values, strict=True))
 

@@ -33,7 +33,7 @@ _COLUMN = np.dtype(
 
 
 class Encoded(NamedTuple):
-    """Row r's keys for its c-th feature start at `offsets[r * features + c]`. A number's first is its coarse bucket."""
+    """Row r's keys for feature c start at `offsets[r * features + c]`; a number's, with its coarse bucket."""
 
     offsets: Array
     keys: Array

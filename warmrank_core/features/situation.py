@@ -60,7 +60,7 @@ def query_bags(fields: Bags, user_keys: Array, history: tuple[Array, Array], tim
 def as_document(
     fields: Document, user_id: str | None, item_id: str, history: list[str] | None, time: datetime
 ) -> Document:
-    """One example in plain text, nested so that paths are feature names. `fields` has one entry per prefix."""
+    """One example in plain text, nested so that paths are feature names. `fields` is by prefix."""
     clock = {HOUR: str(time.hour), WEEKDAY: str(time.weekday())}
     return {**fields, USER_ID: user_id, ITEM_ID: item_id, HISTORY: history, **clock}
 

@@ -1,4 +1,4 @@
-"""Named arrays and a header in one checksummed file that can be memory-mapped. It holds no code or pickles."""
+"""Named arrays and a header in one checksummed file that can be memory-mapped. It holds no pickles."""
 
 import mmap
 from collections.abc import Mapping
