@@ -1,7 +1,8 @@
 """Memory, disk and time over 200 cycles of retraining and swapping: python -m benchmarks.soak [CYCLES]
 
 Time is simulated, a cycle to the hour, and retention is one day. One joiner and one server's parts live
-through all cycles; each run has a process of its own, as in production.
+through all cycles; each run has a process of its own, as in production. The gate is loosened, so that
+nearly every cycle ends in a swap.
 """
 
 import asyncio
@@ -37,7 +38,7 @@ def main(cycles: int, home: Path) -> None:
     os.environ.update(TF_ENABLE_ONEDNN_OPTS="0", TF_CPP_MIN_LOG_LEVEL="3")
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload(["trainer.run", "trainer.worker"])
-    shop, pipeline = Shop(), Pipeline(home, retention={"days": 1})
+    shop, pipeline = Shop(), Pipeline(home, retention={"days": 1}, gate={"max_loss_rise": 0.05})
     pipeline.land([*shop.catalogue(), *shop.users()])
     replica, found, served = Replica(pipeline.settings), [], set()
     for cycle in range(cycles):

@@ -19,7 +19,9 @@ def test_the_settings_page_gives_every_setting_with_its_default():
     rows = re.findall(r"(?m)^\| `([a-z_0-9.]+)` \| (?:`(.+?)` )?\|", (ROOT / "docs/settings.md").read_text())
     defaults = {}
     for section, value in json.loads(msgspec.json.encode(Settings())).items():
-        defaults |= {f"{section}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {section: value}
+        defaults |= (
+            {f"{section}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {section: value}
+        )
     assert {name: json.loads(default or "null") for name, default in rows} == defaults
 
 

@@ -76,13 +76,13 @@ class Course:
             np.clip(len(examples) // _STEPS_WANTED, _MIN_BATCH, _MAX_BATCH)
         )
         if len(examples):
-            logits = [self._network.learn(batch) for batch in self.batcher.batches(examples, weights, size)]
+            logits = [self._network.step(batch) for batch in self.batcher.batches(examples, weights, size)]
             self._last_pass = examples, np.concatenate(logits)
 
     def logits(self, examples: Array) -> Array:
-        """The network's own logits, position included."""
-        batches = self.batcher.batches(examples, self._lesson.weights, _MAX_BATCH)
-        return np.concatenate([self._network.logits(batch) for batch in batches])
+        """The network's own logits, position included: those of steps in which no example has any weight."""
+        batches = self.batcher.batches(examples, np.zeros_like(self._lesson.weights), _MAX_BATCH)
+        return np.concatenate([self._network.step(batch) for batch in batches])
 
     def finish(self) -> None:
         model, lesson = self._model, self._lesson

@@ -30,14 +30,20 @@ class Network:
         self._is_cross = tf.Variable(model.cross_rows().astype(np.int32))
         self._dense = {name: tf.Variable(array) for name, array in model.dense.items()}
         self._accumulators = {name: tf.Variable(array) for name, array in model.dense_accumulators.items()}
-        self._compiled: dict[bool, Any] = {}
+        self._compiled: Any = None
 
-    def learn(self, batch: Batch) -> Array:
-        """One step. Returns the logits from before it."""
-        return self._call(batch, learn=True)
+    def step(self, batch: Batch) -> Array:
+        """Learn from a batch. Returns its logits from before that."""
+        arrays = [*batch.embedding, *batch.wide, *batch[2:]]
+        if self._compiled is None:
 
-    def logits(self, batch: Batch) -> Array:
-        return self._call(batch, learn=False)
+            def step(*tensors: Tensor) -> Tensor:
+                return self._step(Batch(Lookup(*tensors[:3]), Lookup(*tensors[3:6]), *tensors[6:]))
+
+            shapes = [tf.TensorSpec((None, *array.shape[1:]), array.dtype) for array in arrays]
+            self._compiled = tf.function(step, autograph=False).get_concrete_function(*shapes)
+        logits: Array = self._compiled(*map(tf.constant, arrays)).numpy()
+        return logits
 
     def store(self) -> None:
         for table, variables in ((self._model.embedding, self._embedding), (self._model.wide, self._wide)):
@@ -47,19 +53,7 @@ class Network:
             name: _to_numpy(variable) for name, variable in self._accumulators.items()
         }
 
-    def _call(self, batch: Batch, learn: bool) -> Array:
-        arrays = [*batch.embedding, *batch.wide, *batch[2:]]
-        if learn not in self._compiled:
-
-            def step(*tensors: Tensor) -> Tensor:
-                return self._step(Batch(Lookup(*tensors[:3]), Lookup(*tensors[3:6]), *tensors[6:]), learn)
-
-            shapes = [tf.TensorSpec((None, *array.shape[1:]), array.dtype) for array in arrays]
-            self._compiled[learn] = tf.function(step, autograph=False).get_concrete_function(*shapes)
-        logits: Array = self._compiled[learn](*map(tf.constant, arrays)).numpy()
-        return logits
-
-    def _step(self, batch: Batch, learn: bool) -> Tensor:
+    def _step(self, batch: Batch) -> Tensor:
         requests, examples = tf.shape(batch.query_numbers)[0], tf.shape(batch.labels)[0]
         counts = [len(self._dims(side)) for side in SIDES]
         sizes = tf.stack([requests * counts[0], examples * counts[1], examples * counts[2]])
@@ -76,14 +70,13 @@ class Network:
                 + sums[requests:]
                 + self._deep(batch, tf.split(pooled, sizes, num=3))
             )
-        if learn:
-            predictions = tf.sigmoid(logits) if self._model.memory.loss == "logistic" else logits
-            errors = (predictions - batch.labels) * batch.weights
-            of_pooled, of_sums, of_dense = tape.gradient(logits, [pooled, sums, self._dense], errors)
-            self._update_wide(batch.wide, tf.convert_to_tensor(of_sums))
-            if of_pooled is not None:
-                self._update_embeddings(batch.embedding, embeddings, of_pooled)
-            self._update_dense(of_dense)
+        predictions = tf.sigmoid(logits) if self._model.memory.loss == "logistic" else logits
+        errors = (predictions - batch.labels) * batch.weights
+        of_pooled, of_sums, of_dense = tape.gradient(logits, [pooled, sums, self._dense], errors)
+        self._update_wide(batch.wide, tf.convert_to_tensor(of_sums))
+        if of_pooled is not None:
+            self._update_embeddings(batch.embedding, embeddings, of_pooled)
+        self._update_dense(of_dense)
         return logits
 
     def _deep(self, batch: Batch, pooled: list[Tensor]) -> Tensor:

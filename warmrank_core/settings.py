@@ -108,7 +108,7 @@ class ModelSettings(Section, frozen=True):
     wide_l2: NonNegative = 1.0
     embedding_learning_rate: Positive = 0.1
     layer_learning_rate: Positive = 0.02
-    memory_runs: Count = 8
+    memory_runs: Count = 16
     batch_size: Count | None = None
     seed: int = 0
 
