@@ -76,12 +76,12 @@ def freshness(cache: Path) -> None:
 
             for repeat in range(REPEATS + 1):
                 before, join = version(), settings.join
-                due_us = now_us() + 15 * SECOND_US
+                due_us = now_us() + 10 * SECOND_US
                 traffic = Workload(seed=repeat + 1).traffic(
                     1000, due_us - to_us(join.window_s + join.settle_s), 0
                 )
                 client.request("POST", "/v1/events", b"\n".join(map(msgspec.json.encode, traffic))).read()
-                wait_for(lambda: version() != before, 120)  # noqa: B023
+                wait_for(lambda: version() != before, 40)  # noqa: B023
                 found.append((now_us() - due_us) / SECOND_US)
         # The first run also learns the first version's large holdout.
         rows.append((network, spread(found[1:], ".1f")))

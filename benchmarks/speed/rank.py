@@ -21,9 +21,9 @@ from benchmarks.harness import WARMRANK, memory_mb, print_table, spread, started
 from benchmarks.speed.versions import trained_home
 from benchmarks.speed.whole_network import ENGINES, whole_network_of
 from benchmarks.speed.workload import ITEMS, Workload
-from registry.runs import Outcome
 from serving.operations import Decided
 from serving.replica import Replica
+from tests.services import wait_for
 from warmrank.client import Client
 from warmrank_core.clock import now_us
 from warmrank_core.features.user_profile import decode_profile, store_key
@@ -225,9 +225,8 @@ def swap(cache: Path, promotions: int = 20) -> None:
         return [latency for _, latency, _ in log[first:]]
 
     def train() -> None:
-        run = client.call("train", str)
-        while client.call("run", Outcome | None, run=run) is None:
-            time.sleep(0.5)
+        """The trainer finds 200,000 new examples as it starts."""
+        wait_for(lambda: log and log[-1][2] == 2, 120)
 
     def promote_in_turn() -> None:
         for _ in range(promotions):
@@ -244,13 +243,15 @@ def swap(cache: Path, promotions: int = 20) -> None:
     ):
         see_every_item(call)
         sender = pool.submit(traffic, call)
-        found = {"While training runs": during(train)}
-        time.sleep(20)
-        found = {
-            "Steady": during(lambda: time.sleep(10)),
-            f"Through {promotions} promotions": during(promote_in_turn),
-        } | found
-        stop.set()
+        try:
+            found = {"While training runs": during(train)}
+            time.sleep(8)
+            found = {
+                "Steady": during(lambda: time.sleep(10)),
+                f"Through {promotions} promotions": during(promote_in_turn),
+            } | found
+        finally:
+            stop.set()
         sender.result()
     rows = [
         (name, f"{len(times):,}", *(f"{np.percentile(times, p):.2f}" for p in (50, 99, 100)))

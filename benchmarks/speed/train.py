@@ -13,8 +13,8 @@ from benchmarks.harness import json_of, peer, print_table, spread
 from benchmarks.speed.versions import trained_home
 from benchmarks.speed.workload import NETWORKS
 
-REQUESTS, ROWS, REPEATS = 170_000, 1_000_000, 3
-_PEER_EXAMPLES, _BATCH = 61_440, 1024
+REQUESTS, ROWS, REPEATS = 80_000, 1_000_000, 3
+_PEER_EXAMPLES, _BATCH = 30_720, 1024
 
 
 def run(cache: Path) -> None:

@@ -27,7 +27,8 @@ def trained_home(
 ) -> Settings:
     """A fresh copy of a home whose version 1 has learned the first requests and none of the others."""
     original, copy = cache / f"trained-{network}-{rows}-{requests}-{items}", cache / "home"
-    sections = {"features": {"max_rows": 2 * max(rows, 10**7)}, **sections}
+    # Nothing drifts in this shop, so the default gate would often wait; a looser one does the same work.
+    sections = {"features": {"max_rows": 2 * max(rows, 10**7)}, "gate": {"max_loss_rise": 0.1}, **sections}
     if not original.exists():
         settings = settings_for(joined_home(cache, copy, requests, items), network, **sections)
         json_of([sys.executable, "-m", __name__, rows, FIRST_REQUESTS], settings)
