@@ -13,10 +13,10 @@ from registry.records import Decision, Result, State, Version
 from registry.registry import Registry
 from registry.runs import Outcome, Request
 from registry.status import Status, read_status
-from warmrank_core.clock import iso, now_us
+from warmrank_core.clock import SECOND_US, iso, now_us
 from warmrank_core.errors import NotFoundError, NotRunningError, WarmrankError
 from warmrank_core.events.times import parse_time
-from warmrank_core.examples.manifest import Manifest, Order, manifests, orders
+from warmrank_core.examples.manifest import INBOX, Manifest, Order, manifests, orders
 from warmrank_core.heartbeat import reports
 from warmrank_core.settings import Settings
 from warmrank_core.storage.backends import open_files, open_store
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from registry.results import Scoreboard
 
 Cause = Literal["duplicate", "outside_window", "unmatched", "refused", "excluded"]
+# A query reaches the log, and a polled event the inbox, well within this.
+_UNDER_WAY_US = 2 * SECOND_US
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
@@ -63,6 +65,8 @@ class Ordered(Struct):
 
     order: int
     notes: list[str] = []
+    # The order is not done until the events that were under way at this time have been joined too.
+    since_us: int | None = None
 
 
 class Operations:
@@ -225,15 +229,15 @@ class Operations:
             remains.append("what the user's examples taught the weights that all users share")
         if self.settings.kafka.bootstrap_servers:
             remains.append("the user's messages in Kafka, until its retention removes them")
-        return Ordered(
-            order, [f"remains: {what}" for what in (*remains, "any back-ups and exported examples")]
-        )
+        notes = [f"remains: {what}" for what in (*remains, "any back-ups and exported examples")]
+        return Ordered(order, notes, now_us())
 
     @_reads
-    def order_done(self, order: int) -> float:
+    def order_done(self, order: int, since_us: int | None = None) -> float:
         """The share of an order that ingest has carried out."""
         manifest = self._manifest()
-        if manifest.orders_done >= order and not manifest.rebuilding:
+        is_rebuilt = manifest.orders_done >= order and not manifest.rebuilding
+        if is_rebuilt and (since_us is None or self._has_joined_events_of(since_us, manifest)):
             return 1.0
         self._require_role("ingest")
         joined = 1 - manifest.ledger.pending / max(manifest.ledger.received, 1)
@@ -259,6 +263,15 @@ class Operations:
 
         if folder := self.registry.state().folders.get(version or 0):
             load_artefact(self.files, folder)
+
+    def _has_joined_events_of(self, time_us: int, manifest: Manifest) -> bool:
+        """Whether what was on its way through the log then has been landed, and has left the inbox."""
+        landers = [report for report in reports(self.store) if report.role == "ingest"]
+        if any((lander.read_until_us or 0) < time_us + _UNDER_WAY_US for lander in landers):
+            return False
+        not_due = {segment.name for segment in manifest.segments if segment.next_us > now_us()}
+        landed = [file for file in self.files.list(INBOX) if file.name not in not_due]
+        return all(file.modified_us > time_us + 2 * _UNDER_WAY_US for file in landed)
 
     def _order(self, order: Order) -> int:
         while not self._orders.append(number := self._orders.head()[0] + 1, order):

@@ -139,8 +139,8 @@ def test_forget_leaves_the_id_in_no_file_even_after_a_replay(site):
     }
 
     assert "remains:" in site.run("forget", user)
-    received = site.wait_for_status(lambda status: status["ledger"]["pending"] == 0)["ledger"]["received"]
     assert files_naming(site.home, user) == []
+    received = site.wait_for_status(lambda status: status["ledger"]["pending"] == 0)["ledger"]["received"]
     site.send(events)
     status = site.wait_for_status(
         lambda status: status["ledger"]["received"] - status["ledger"]["pending"] >= received + len(events)

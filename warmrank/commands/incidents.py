@@ -63,7 +63,9 @@ def _order(operation: str, done: str, as_json: bool, **arguments: str) -> None:
     finished, share = True, 0.0
     with progress_bar() as advance:
         try:
-            while (share := client.call("order_done", float, order=ordered.order)) < 1:
+            while (
+                share := client.call("order_done", float, order=ordered.order, since_us=ordered.since_us)
+            ) < 1:
                 advance("rebuilding", share)
                 time.sleep(0.2)
         except NotRunningError:
