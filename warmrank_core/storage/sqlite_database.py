@@ -39,24 +39,23 @@ class Database:
     def connection(self) -> Iterator[sqlite3.Connection]:
         with self._lock:
             try:
-                yield self._connection or self._connect()
+                yield (connection := self._connection or self._connect())
+                if self._must_scrub:
+                    self._scrub(connection)
             except (sqlite3.Error, OSError) as error:
                 raise self._unavailable(error) from error
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """Holds the file's one write lock from the start."""
-        with self.connection() as connection:
-            with connection:
-                connection.execute("BEGIN IMMEDIATE")
-                yield connection
-            if self._must_scrub:
-                self._scrub(connection)
+        with self.connection() as connection, connection:
+            connection.execute("BEGIN IMMEDIATE")
+            yield connection
 
     def scrub(self) -> None:
-        """Empty the write-ahead file, where deleted rows linger; if it is busy, at a later transaction."""
-        with self.connection() as connection:
-            self._scrub(connection)
+        """Empty the write-ahead file, where deleted rows linger; if it is busy, after a later use."""
+        with self.connection():
+            self._must_scrub = True
 
     def close(self) -> None:
         with self._lock:
@@ -65,7 +64,6 @@ class Database:
                 self._connection = None
 
     def _scrub(self, connection: sqlite3.Connection) -> None:
-        self._must_scrub = True
         # Writers queue behind a checkpoint that waits for a reader.
         connection.execute(f"PRAGMA busy_timeout = {_SCRUB_TIMEOUT_MS}")
         with suppress(sqlite3.OperationalError):
