@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from msgspec import Struct
-from xxhash import xxh3_64_intdigest
 
 from registry import decisions, experiments, runs
 from registry.describe import describe_decision
@@ -220,7 +219,9 @@ class Operations:
     @_changes
     def forget(self, user_id: str) -> Ordered:
         """Erase a user from events, examples and profiles, and from the next version on."""
-        order = self._order(Order("forget", user_key=xxh3_64_intdigest(user_id.encode())))
+        from warmrank_core.keys import key_of
+
+        order = self._order(Order("forget", user_key=key_of(user_id)))
         remains = ["a 64-bit hash of the id, by which events that name the user are dropped from now on"]
         if kept := ", ".join(map(str, sorted(self.registry.state().folders))):
             remains.append(

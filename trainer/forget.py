@@ -4,7 +4,7 @@ import numpy as np
 
 from trainer.model import Model
 from warmrank_core.arrays import among
-from warmrank_core.features.bags import field_key
+from warmrank_core.features.bags import field_keys
 from warmrank_core.features.encode import salts
 from warmrank_core.features.situation import USER_ID
 from warmrank_core.features.spec import cross_name
@@ -19,9 +19,7 @@ def drop_users(model: Model, user_keys: list[int]) -> None:
     if not len(new) or not features:
         return
     keys = mix(salts(features), new)
-    crosses = np.array(
-        [field_key(cross_name(cross)) for cross in model.spec.crosses if USER_ID in cross], np.uint32
-    )
+    crosses = field_keys([cross_name(cross) for cross in model.spec.crosses if USER_ID in cross])
     for table in (model.embedding, model.wide):
         table.rebuild(~among(table.keys, keys) & ~among(table.columns["owner"], crosses), keys[:0], {})
         counted = ~among(table.counted_keys, keys)

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from trainer.table import Table, empty_table, table_from_arrays
 from warmrank_core.arrays import Array, among
-from warmrank_core.features.bags import field_key
+from warmrank_core.features.bags import field_keys
 from warmrank_core.features.spec import Spec, cross_name
 from warmrank_core.model.artefact import Header, load_artefact
 from warmrank_core.model.bundle import read_bundle, write_bundle
@@ -49,8 +49,7 @@ class Model:
 
     def cross_rows(self) -> Array:
         """A mask over the wide table."""
-        owners = [field_key(cross_name(cross)) for cross in self.spec.crosses]
-        return among(self.wide.columns["owner"], np.array(owners, np.uint32))
+        return among(self.wide.columns["owner"], field_keys(list(map(cross_name, self.spec.crosses))))
 
     def is_finite(self) -> bool:
         arrays = (self.embedding.columns["values"], self.wide.columns["values"], *self.dense.values())

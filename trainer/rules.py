@@ -9,7 +9,7 @@ from trainer.lesson import Lesson
 from trainer.model import Model
 from trainer.vocabulary import Rows, locate
 from warmrank_core.arrays import Array, among, factorise_with_firsts, position_in
-from warmrank_core.features.bags import field_key
+from warmrank_core.features.bags import field_keys
 from warmrank_core.features.inputs import Inputs
 from warmrank_core.features.situation import USER_ID
 from warmrank_core.features.spec import cross_name
@@ -62,7 +62,7 @@ def _strongest(model: Model) -> list[Array]:
     singles = [feature.name for feature in model.spec.features if feature.name != USER_ID]
     found = []
     for names in (crosses, singles):
-        rows = np.flatnonzero((weights > 0) & among(owners, np.array(list(map(field_key, names)), np.uint32)))
+        rows = np.flatnonzero((weights > 0) & among(owners, field_keys(names)))
         top = rows[np.argpartition(-weights[rows], _NAMED)[:_NAMED]] if len(rows) > _NAMED else rows
         found.append(top[np.argsort(-weights[top])])
     return found

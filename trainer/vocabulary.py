@@ -10,7 +10,7 @@ from trainer.model import Model
 from trainer.table import Table
 from warmrank_core.arrays import Array, factorise_with_firsts, position_in
 from warmrank_core.clock import END_US
-from warmrank_core.features.bags import field_key
+from warmrank_core.features.bags import field_keys
 from warmrank_core.features.encode import Encoded, unknown_keys
 from warmrank_core.features.inputs import Inputs
 from warmrank_core.features.spec import SIDES, cross_name
@@ -56,7 +56,7 @@ def embedding_rows(model: Model, inputs: Inputs, settings: Settings, changes: Ro
     table, embedded = model.embedding, [[f for f in model.spec.on(side) if f.embedding_dim] for side in SIDES]
     features = [feature for of_side in embedded for feature in of_side]
     unknown_rows = table.index().find(unknown_keys(features))
-    owners = _owners([feature.name for feature in features])
+    owners = field_keys([feature.name for feature in features])
 
     def initial(new_owners: Array) -> dict[str, Array | float]:
         values = table.columns["values"][unknown_rows[position_in(new_owners, owners)]]
@@ -111,10 +111,10 @@ def _update(
         positions, new = positions[new >= 0], new[new >= 0]
         its_codes[positions] = len(table.keys) + new
         new, _, firsts = factorise_with_firsts(new)
-        owners[new] = _owners(of_block)[locate(block, positions[firsts])[1]]
+        owners[new] = field_keys(of_block)[locate(block, positions[firsts])[1]]
 
     held, now = [name for of_block in names for name in of_block], model.memory.examples
-    keep = table.keepers(used[:-1], len(owners), _owners(held), now, settings.features)
+    keep = table.keepers(used[:-1], len(owners), field_keys(held), now, settings.features)
     for change, changed in (("added", owners), ("expired", table.columns["owner"][~keep])):
         for name, count in count_by_owner(changed, held).items():
             changes[name][change] += count
@@ -127,10 +127,6 @@ def _unknown_positions(encoded: Encoded, codes: Array, columns: int) -> Array:
     return positions if columns == encoded.features else positions[locate(encoded, positions)[1] < columns]
 
 
-def _owners(names: list[str]) -> Array:
-    return np.array(list(map(field_key, names)), np.uint32)
-
-
 def shape_embeddings(model: Model, random: np.random.Generator) -> None:
     """Make the table as wide as the widest embedding, and give every feature its row for unknown values."""
     table, features = model.embedding, [feature for feature in model.spec.features if feature.embedding_dim]
@@ -140,7 +136,7 @@ def shape_embeddings(model: Model, random: np.random.Generator) -> None:
     ]
     if lacking:
         values = _small_values(len(lacking), table.columns["values"].shape[1], random)
-        put_embeddings(table, unknown_keys(lacking), np.array([field_key(f.name) for f in lacking]), values)
+        put_embeddings(table, unknown_keys(lacking), field_keys([f.name for f in lacking]), values)
 
 
 def put_embeddings(table: Table, keys: Array, owners: Array | int, values: Array) -> None:
@@ -158,7 +154,7 @@ def put_embeddings(table: Table, keys: Array, owners: Array | int, values: Array
 
 
 def count_by_owner(owners: Array, names: list[str]) -> dict[str, int]:
-    places = position_in(owners, _owners(names))
+    places = position_in(owners, field_keys(names))
     return dict(zip(names, np.bincount(places[places >= 0], minlength=len(names)).tolist(), strict=True))
 
 

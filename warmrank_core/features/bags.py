@@ -1,7 +1,7 @@
 """Fields as bags of hashed entries: the one form in which any model reads any document."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -49,6 +49,10 @@ def field_key(name: str) -> int:
     return key_of(name) >> 32
 
 
+def field_keys(names: Sequence[str]) -> Array:
+    return np.fromiter(map(field_key, names), np.uint32, len(names))
+
+
 def concatenate(*entries: Array) -> Array:
     # NumPy copies records field by field, and is far slower at it than at plain bytes.
     return np.concatenate([part.view(np.uint8) for part in entries]).view(ENTRY)
@@ -66,7 +70,7 @@ def from_documents(documents: Iterable[Document | None], prefix: str) -> Bags:
     if not found:
         return Bags(offsets, entries)
     names, values, is_word = zip(*found, strict=True)
-    entries["field"] = np.fromiter(map(field_key, names), np.uint32, len(found))
+    entries["field"] = field_keys(names)
     entries["number"] = np.where(np.fromiter(is_word, bool, len(found)), WORD, np.nan)
     texts = list(values)
     if places := [place for place, value in enumerate(values) if type(value) is not str]:
