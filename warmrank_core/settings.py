@@ -23,6 +23,11 @@ class JoinSettings(Section, frozen=True):
     positive_actions: tuple[str, ...] = ()
 
 
+class RaySettings(Section, frozen=True):
+    address: str | None = None
+    shards: Count | None = None
+
+
 class ProfileSettings(Section, frozen=True):
     enabled: bool = True
     history_length: Annotated[int, Meta(ge=1, le=1000)] = 30
@@ -117,6 +122,9 @@ class TrainerSettings(Section, frozen=True):
     interval_s: NonNegative = 30
     timeout_s: Positive = 3600
     threads: Count = 1
+    workers: Count = 1
+    host: str | None = None
+    port: Annotated[int, Meta(ge=0, le=65535)] = 0
     challenger_every: Count = 20
     max_scratch_requests: Count = 2_000_000
     variants: dict[str, dict[str, Any]] = {}
@@ -168,6 +176,7 @@ class Settings(Section, frozen=True):
     files: FileSettings = FileSettings()
     kafka: KafkaSettings = KafkaSettings()
     redis: RedisSettings = RedisSettings()
+    ray: RaySettings = RaySettings()
     features: FeatureSettings = FeatureSettings()
     model: ModelSettings = ModelSettings()
     trainer: TrainerSettings = TrainerSettings()
