@@ -29,7 +29,7 @@ from serving.operations import OPERATIONS, Operations
 from serving.pages import page
 from serving.replica import Replica
 from serving.traffic import Latency, Traffic
-from warmrank_core.errors import HTTP_STATUSES, WarmrankError
+from warmrank_core.errors import HTTP_STATUSES, WarmrankError, in_plain_words
 from warmrank_core.events.contract import Event
 from warmrank_core.examples.export import export_examples
 from warmrank_core.examples.reader import open_tapes
@@ -129,7 +129,7 @@ class Handlers:
                     {**request.query_params, **body, **request.path_params}, arguments, strict=False
                 )
             except msgspec.ValidationError as error:
-                raise WarmrankError(str(error).replace("`$.", "`")) from None
+                raise WarmrankError(in_plain_words(error)) from None
             method = getattr(self._replica.operations, name)
             return await asyncio.to_thread(lambda: json_response(method(**msgspec.structs.asdict(given))))
 

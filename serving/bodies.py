@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from warmrank_core.errors import WarmrankError
+from warmrank_core.errors import WarmrankError, in_plain_words
 from warmrank_core.events.contract import without_non_finite
 
 MAX_EVENTS_BYTES = 32 << 20
@@ -48,7 +48,7 @@ def decode(body: bytes, decoder: msgspec.json.Decoder[_Body]) -> _Body:
     try:
         return decoder.decode(body or b"{}")
     except msgspec.ValidationError as error:
-        raise WarmrankError(str(error).replace("`$.", "`")) from None
+        raise WarmrankError(in_plain_words(error)) from None
     except (ValueError, RecursionError) as error:
         if strict := without_non_finite(body):
             return decode(strict, decoder)

@@ -23,3 +23,8 @@ HTTP_STATUSES: dict[type[WarmrankError], int] = {
     NotRunningError: 409,
     UnavailableError: 503,
 }
+
+
+def in_plain_words(mismatch: Exception) -> str:
+    """msgspec's message on a value of the wrong kind, with its path as users write it: `items[0]`."""
+    return str(mismatch).replace("`$.", "`")

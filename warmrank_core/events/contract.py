@@ -6,6 +6,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
+from warmrank_core.errors import in_plain_words
 from warmrank_core.events.times import parse_time
 
 MAX_EVENT_BYTES = 1_000_000
@@ -97,7 +98,7 @@ def read_event(value: bytes) -> tuple[Event, int | None]:
     try:
         event = _decode(value)
     except msgspec.ValidationError as error:
-        raise ValueError(str(error).replace("`$.", "`")) from None
+        raise ValueError(in_plain_words(error)) from None
     except (ValueError, RecursionError) as error:
         strict = without_non_finite(value)
         if strict is None:
