@@ -65,8 +65,9 @@ class Scorer:
         if header.hidden:
             self._graph = _session(arrays["graph.int8" if self.int8 else "graph.float"])
 
-    def logits(self, situation: Situation) -> Logits:
-        inputs = self.inputs.make(situation)
+    def logits(self, examples: Situation | Inputs) -> Logits:
+        """`Inputs` must have been made under a spec equal to this version's."""
+        inputs = examples if isinstance(examples, Inputs) else self.inputs.make(examples)
         return self._combine(inputs, self._item_parts(inputs.item), inputs.picks[1], map)
 
     def item_parts(self, items: Bags) -> Array:
