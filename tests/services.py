@@ -109,7 +109,8 @@ class RedisServer:
         self.url = f"redis://{HOST}:{self.port}"
         self.process = None
         self._command = [program("redis-server"), "--bind", HOST, "--port", str(self.port)]
-        self._command += ["--save", "", "--dir", folder]
+        # It listens on loopback alone, but the calls of tests/hosts.py come from other addresses.
+        self._command += ["--protected-mode", "no", "--save", "", "--dir", folder]
 
     def start(self):
         self.process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
