@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from warmrank_core.arrays import Array, among, frozen, kernel
-from warmrank_core.model.key_index import KeyIndex, index_keys
 from warmrank_core.settings import FeatureSettings
 
 _MAX_COUNTED = 2_000_000
@@ -22,8 +21,12 @@ class Table:
     counted_keys: Array
     counts: Array
 
-    def index(self) -> KeyIndex:
-        return index_keys(self.keys)
+    def find(self, keys: Array) -> Array:
+        """The row of each key, or -1. For many keys, an index is quicker."""
+        if not len(self.keys):
+            return np.full(len(keys), -1, np.int32)
+        rows = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
+        return np.where(self.keys[rows] == keys, rows, -1).astype(np.int32)
 
     def to_arrays(self, prefix: str) -> dict[str, Array]:
         arrays = {"keys": self.keys, "counted_keys": self.counted_keys, "counts": self.counts, **self.columns}
@@ -32,13 +35,12 @@ class Table:
     def count(self, keys: Array, threshold: int) -> Array:
         """Count keys that have no row, which are sorted in place. Returns those that have now earned one."""
         keys.sort()
-        earned, keys, counts = _count(keys, frozen(self.counted_keys), frozen(self.counts), threshold)
-        if len(keys) > _MAX_COUNTED:
-            # As in Misra and Gries's summary, all counts fall until enough are gone; frequent keys stay.
-            fall = int(np.searchsorted(np.bincount(counts).cumsum(), len(keys) - _MAX_COUNTED))
-            kept = np.flatnonzero(counts > fall)
-            keys, counts = keys[kept], counts[kept] - np.uint32(fall)
-        self.counted_keys, self.counts = keys.copy(), counts.copy()
+        merging = keys, frozen(self.counted_keys), frozen(self.counts), threshold
+        # As in Misra and Gries's summary, all counts fall until few enough are left; frequent keys stay.
+        with_count = _count(*merging, 0, 0)[3]
+        above = with_count.sum() - with_count.cumsum()
+        fall = int(np.argmax(above <= _MAX_COUNTED))
+        earned, self.counted_keys, self.counts, _ = _count(*merging, fall, above[fall])
         return earned
 
     def keepers(self, used: Array, added: int, owners: Array, now: int, settings: FeatureSettings) -> Array:
@@ -98,13 +100,17 @@ def table_from_arrays(arrays: dict[str, Array], prefix: str) -> Table:
 
 
 @kernel
-def _count(keys: Array, counted_keys: Array, counts: Array, threshold: int) -> tuple[Array, Array, Array]:
-    """Merge sorted keys into sorted counts. Returns those that reach the threshold, and the rest counted."""
+def _count(
+    keys: Array, counted_keys: Array, counts: Array, threshold: int, fall: int, room: int
+) -> tuple[Array, Array, Array, Array]:
+    """Merge sorted keys into sorted counts.
+
+    Returns the keys that reach the threshold; as many others as there is room for, with their counts less
+    `fall`; and how many others have each count.
+    """
     earned, found = np.empty(len(keys), np.uint64), 0
-    rest, rest_counts = (
-        np.empty(len(keys) + len(counts), np.uint64),
-        np.empty(len(keys) + len(counts), np.uint32),
-    )
+    rest, rest_counts = np.empty(room + 1, np.uint64), np.empty(room + 1, np.uint32)
+    with_count = np.zeros(min(threshold, len(keys) + (counts.max() if len(counts) else 0)) + 1, np.int64)
     new = old = kept = 0
     while new < len(keys) or old < len(counts):
         is_new = old == len(counts) or (new < len(keys) and keys[new] <= counted_keys[old])
@@ -116,5 +122,8 @@ def _count(keys: Array, counted_keys: Array, counts: Array, threshold: int) -> t
         if is_new and total >= threshold:
             earned[found], found = key, found + 1
         else:
-            rest[kept], rest_counts[kept], kept = key, total, kept + 1
-    return earned[:found].copy(), rest[:kept], rest_counts[:kept]
+            total = min(total, len(with_count) - 1)
+            with_count[total] += 1
+            rest[kept], rest_counts[kept] = key, total - fall
+            kept += (total > fall) & (kept < room)
+    return earned[:found].copy(), rest[:kept], rest_counts[:kept], with_count

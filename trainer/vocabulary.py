@@ -1,21 +1,21 @@
 """Growing and shrinking the two tables for a lesson, and finding the row of every key in it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from trainer.model import Model
 from trainer.table import Table
-from warmrank_core.arrays import Array, factorise_with_firsts, position_in
+from trainer.team import ALONE, Team
+from warmrank_core.arrays import Array, kernel, position_in
 from warmrank_core.clock import END_US
 from warmrank_core.features.bags import field_keys
 from warmrank_core.features.encode import Encoded, unknown_keys
 from warmrank_core.features.inputs import Inputs
 from warmrank_core.features.spec import SIDES, cross_name
 from warmrank_core.model.key_index import index_keys
-from warmrank_core.settings import Settings
+from warmrank_core.settings import FeatureSettings, Settings
 
 FOR_EVER = END_US
 INITIAL_WIDE_ACCUMULATOR = 1.0
@@ -34,41 +34,33 @@ class Rows(NamedTuple):
     rows: Array
 
 
-def wide_rows(model: Model, inputs: Inputs, settings: Settings, changes: RowChanges) -> list[Rows]:
+def wide_rows(
+    model: Model, inputs: Inputs, settings: Settings, changes: RowChanges, team: Team = ALONE
+) -> list[Rows]:
     """For each of the inputs' four blocks. New weights start at zero."""
     names = [[feature.name for feature in model.spec.on(side)] for side in SIDES]
     names.append(list(map(cross_name, model.spec.crosses)))
     if settings.model.kind == "deep":
         names = [[] for _ in names]
-    return _update(
-        model,
-        model.wide,
-        inputs,
-        names,
-        lambda _: {"accumulator": INITIAL_WIDE_ACCUMULATOR},
-        settings,
-        changes,
-    )
+    found = _Found(model.wide, inputs, names, settings.features.min_count, team)
+    initial: dict[str, Array | float] = {"accumulator": INITIAL_WIDE_ACCUMULATOR}
+    return found.admit(initial, model.memory.examples, settings.features, changes)
 
 
-def embedding_rows(model: Model, inputs: Inputs, settings: Settings, changes: RowChanges) -> list[Rows]:
+def embedding_rows(
+    model: Model, inputs: Inputs, settings: Settings, changes: RowChanges, team: Team = ALONE
+) -> list[Rows]:
     """For each side. A new value starts as the unknown one, and a value that has no row yet stands as it."""
     table, embedded = model.embedding, [[f for f in model.spec.on(side) if f.embedding_dim] for side in SIDES]
-    features = [feature for of_side in embedded for feature in of_side]
-    unknown_rows = table.index().find(unknown_keys(features))
-    owners = field_keys([feature.name for feature in features])
-
-    def initial(new_owners: Array) -> dict[str, Array | float]:
-        values = table.columns["values"][unknown_rows[position_in(new_owners, owners)]]
-        return {"values": values, "accumulator": INITIAL_EMBEDDING_ACCUMULATOR}
-
     names = [[feature.name for feature in of_side] for of_side in embedded]
-    found, first = _update(model, table, inputs, names, initial, settings, changes), 0
-    for (codes, _), encoded, of_side in zip(found, inputs[:3], embedded, strict=True):
-        positions = _unknown_positions(encoded, codes, len(of_side))
-        codes[positions] = unknown_rows[first + locate(encoded, positions)[1]]
-        first += len(of_side)
-    return found
+    features = [feature for of_side in embedded for feature in of_side]
+    stand_ins = table.find(unknown_keys(features))
+    found = _Found(table, inputs, names, settings.features.min_count, team, stand_ins)
+    initial: dict[str, Array | float] = {
+        "values": table.columns["values"][stand_ins[found.earners]],
+        "accumulator": INITIAL_EMBEDDING_ACCUMULATOR,
+    }
+    return found.admit(initial, model.memory.examples, settings.features, changes)
 
 
 def locate(encoded: Encoded, positions: Array) -> tuple[Array, Array]:
@@ -79,61 +71,113 @@ def locate(encoded: Encoded, positions: Array) -> tuple[Array, Array]:
     return rows, columns
 
 
-def _update(
-    model: Model,
-    table: Table,
-    inputs: Inputs,
-    names: list[list[str]],
-    initial: Callable[[Array], dict[str, Array | float]],
-    settings: Settings,
-    changes: RowChanges,
-) -> list[Rows]:
-    """`names` gives, for each block, its leading features or crosses: those that this table holds."""
-    threshold, index = settings.features.min_count, table.index()
-    blocks = [block for block, _ in zip(inputs[:4], names, strict=False)]
-    codes = [
-        index.find(block.keys if of_block else block.keys[:0])
-        for block, of_block in zip(blocks, names, strict=True)
-    ]
-    unknown = list(map(_unknown_positions, blocks, codes, map(len, names)))
-    keys = [block.keys[positions] for block, positions in zip(blocks, unknown, strict=True)]
-    # An item's keys are encoded once, but count as often as it was shown.
-    shown = np.bincount(inputs.picks[_ITEM], minlength=len(inputs.item.numbers))
-    repeats = np.repeat(keys[_ITEM], np.minimum(shown[locate(inputs.item, unknown[_ITEM])[0]], threshold) - 1)
-    earned = index_keys(table.count(np.concatenate([*keys, repeats]), threshold))
+class _Found:
+    """A lesson's keys, looked up in one table and counted. A new key's code follows the old rows'."""
 
-    used, owners = np.zeros(len(table.keys) + 1, bool), np.zeros(len(earned.keys), np.uint32)
-    for block, of_block, its_codes, positions, its_keys in zip(
-        blocks, names, codes, unknown, keys, strict=True
-    ):
-        used[its_codes] = True
-        new = earned.find(its_keys)
-        positions, new = positions[new >= 0], new[new >= 0]
-        its_codes[positions] = len(table.keys) + new
-        new, _, firsts = factorise_with_firsts(new)
-        owners[new] = field_keys(of_block)[locate(block, positions[firsts])[1]]
+    def __init__(
+        self,
+        table: Table,
+        inputs: Inputs,
+        names: list[list[str]],
+        threshold: int,
+        team: Team,
+        stand_ins: Array | None = None,
+    ) -> None:
+        """`names` gives, for each block, its leading features or crosses: those that this table holds."""
+        self._table, self._names = table, [name for of_block in names for name in of_block]
+        index, blocks = index_keys(table.keys), list(zip(inputs[:4], map(len, names), strict=False))
+        self._codes = [index.find(block.keys if columns else block.keys[:0]) for block, columns in blocks]
+        cells = [
+            (block.offsets, block.features, columns, codes)
+            for (block, columns), codes in zip(blocks, self._codes, strict=True)
+        ]
+        unknown = [_unknown(*its, block.keys) for (block, _), its in zip(blocks, cells, strict=True)]
+        counted = np.concatenate([*unknown, _repeats(inputs, *cells[_ITEM][2:], threshold)])
+        self._earned = table.count(_from_all(team, counted), threshold)
+        del counted
 
-    held, now = [name for of_block in names for name in of_block], model.memory.examples
-    keep = table.keepers(used[:-1], len(owners), field_keys(held), now, settings.features)
-    for change, changed in (("added", owners), ("expired", table.columns["owner"][~keep])):
-        for name, count in count_by_owner(changed, held).items():
-            changes[name][change] += count
-    moved = table.rebuild(keep, earned.keys, initial(owners) | {"owner": owners, "used_at": now})
-    return [Rows(its_codes, moved) for its_codes in codes]
+        stand_ins = np.full(len(self._names), -1, np.int32) if stand_ins is None else stand_ins
+        used, earners = np.zeros(len(table.keys), bool), np.zeros(len(self._earned), np.int32)
+        index, first = index_keys(self._earned), 0
+        for its_cells, keys in zip(cells, unknown, strict=True):
+            _settle(*its_cells, index.find(keys), first, stand_ins, used, earners)
+            first += its_cells[2]
+        used[_from_all(team, np.flatnonzero(used))] = True
+        # For each new key, the number among the names of its feature or cross.
+        self._used, self.earners = used, np.max(team.gather(earners), axis=0)
+
+    def admit(
+        self, initial: dict[str, Array | float], now: int, settings: FeatureSettings, changes: RowChanges
+    ) -> list[Rows]:
+        """Give the new keys their rows, and drop the rows that have expired."""
+        table, held = self._table, field_keys(self._names)
+        owners = held[self.earners]
+        keep = table.keepers(self._used, len(owners), held, now, settings)
+        for change, changed in (("added", owners), ("expired", table.columns["owner"][~keep])):
+            for name, count in count_by_owner(changed, self._names).items():
+                changes[name][change] += count
+        moved = table.rebuild(keep, self._earned, initial | {"owner": owners, "used_at": now})
+        return [Rows(codes, moved) for codes in self._codes]
 
 
-def _unknown_positions(encoded: Encoded, codes: Array, columns: int) -> Array:
+def _from_all(team: Team, array: Array) -> Array:
+    return np.concatenate(team.gather(array)) if team.size > 1 else array
+
+
+def _repeats(inputs: Inputs, columns: int, codes: Array, threshold: int) -> Array:
+    """An item's keys are encoded once, but count as often as it was shown."""
     positions = np.flatnonzero(codes < 0)
-    return positions if columns == encoded.features else positions[locate(encoded, positions)[1] < columns]
+    items, its_columns = locate(inputs.item, positions)
+    shown = np.bincount(inputs.picks[_ITEM], minlength=len(inputs.item.numbers))
+    return np.repeat(
+        inputs.item.keys[positions], (np.minimum(shown[items], threshold) - 1) * (its_columns < columns)
+    )
+
+
+@kernel
+def _unknown(offsets: Array, features: int, columns: int, codes: Array, keys: Array) -> Array:
+    """The keys without a row, among those of each row's first `columns` features."""
+    found, count = np.empty((codes < 0).sum() + 1, np.uint64), 0
+    for cell in range(0, len(offsets) - 1 if columns else 0, max(features, 1)):
+        for position in range(offsets[cell], offsets[cell + columns]):
+            found[count] = keys[position]
+            count += codes[position] < 0
+    return found[:count]
+
+
+@kernel
+def _settle(
+    offsets: Array,
+    features: int,
+    columns: int,
+    codes: Array,
+    earned: Array,
+    first: int,
+    stand_ins: Array,
+    used: Array,
+    earners: Array,
+) -> None:
+    """Give each unknown key its new code or its feature's stand-in. `earned` runs beside `_unknown`."""
+    unknown = 0
+    for cell in range(0, len(offsets) - 1 if columns else 0, max(features, 1)):
+        column = 0
+        for position in range(offsets[cell], offsets[cell + columns]):
+            if codes[position] >= 0:
+                used[codes[position]] = True
+                continue
+            while offsets[cell + column + 1] <= position:
+                column += 1
+            new, unknown = earned[unknown], unknown + 1
+            codes[position] = len(used) + new if new >= 0 else stand_ins[first + column]
+            if new >= 0:
+                earners[new] = first + column
 
 
 def shape_embeddings(model: Model, random: np.random.Generator) -> None:
     """Make the table as wide as the widest embedding, and give every feature its row for unknown values."""
     table, features = model.embedding, [feature for feature in model.spec.features if feature.embedding_dim]
     _resize(table, max((feature.embedding_dim for feature in features), default=1), random)
-    lacking = [
-        f for f, row in zip(features, table.index().find(unknown_keys(features)), strict=True) if row < 0
-    ]
+    lacking = [f for f, row in zip(features, table.find(unknown_keys(features)), strict=True) if row < 0]
     if lacking:
         values = _small_values(len(lacking), table.columns["values"].shape[1], random)
         put_embeddings(table, unknown_keys(lacking), field_keys([f.name for f in lacking]), values)
@@ -142,7 +186,7 @@ def shape_embeddings(model: Model, random: np.random.Generator) -> None:
 def put_embeddings(table: Table, keys: Array, owners: Array | int, values: Array) -> None:
     """Set rows that never expire."""
     keep = np.ones(len(table.keys), bool)
-    rows = table.index().find(keys)
+    rows = table.find(keys)
     keep[rows[rows >= 0]] = False
     initial: dict[str, Array | float] = {
         "values": values,

@@ -114,7 +114,7 @@ def test_embeddings_from_a_file_stay_put_only_if_frozen(world, tmp_path, trainab
     declared = {"item_id": {"embeddings": str(tmp_path / "items.parquet"), "trainable": trainable}}
     settings = settings_of(features={"declare": declared})
     model = world.learn(settings, 700, 1500, world.learn(settings, end=700))
-    rows = model.embedding.index().find(mix(salts([feature(model, "item_id")]), keys_of(ids)))
+    rows = model.embedding.find(mix(salts([feature(model, "item_id")]), keys_of(ids)))
     moved = abs(model.embedding.columns["values"][rows, :5] - given).max()
     assert (0.01 < moved < 1.5) if trainable else moved == 0
 
