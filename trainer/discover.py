@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from trainer.lesson import Lesson
-from warmrank_core.arrays import Array, distinct, owners_of
+from warmrank_core.arrays import Array, distinct, owners_of, run_starts
 from warmrank_core.clock import DAY_US
 from warmrank_core.features.affinities import ITEM_ID
 from warmrank_core.features.bags import Bags, Document, field_key, one_entry_each, scalars
@@ -76,22 +76,19 @@ class Discovery:
         return self._sightings.get(feature.name, _Sighting()).rows / self._sampled
 
     def refitted(self, feature: Feature) -> Feature:
-        """Drifted edges move a small step toward today's quantiles, so that scores never jump."""
+        """The feature, kept current with this lesson's values."""
         feature = replace(feature, presence=round((feature.presence + self.presence(feature)) / 2, 4))
-        if feature.kind != "number" or feature.scale != "quantile":
+        if feature.kind != "number":
             return feature
-        values, edges = self._numbers(feature.name, feature.side), np.array(feature.edges, np.float32)
-        if len(values) < QUANTILES:
-            return feature
-        points = distinct(np.concatenate((edges, _quantiles(values))))
-        old = np.searchsorted(edges, points, "right") / len(edges)
-        new = np.searchsorted(values, points, "right") / len(values)
-        drift = abs(new - old).max()
-        if drift <= _DRIFT:
-            return feature
-        blend = old + (new - old) * _MAX_MOVE / drift
-        places = np.searchsorted(blend, (np.arange(len(edges)) + 0.5) / len(edges))
-        return replace(feature, edges=tuple(points[np.minimum(places, len(points) - 1)].tolist()))
+        values = self._numbers(feature.name, feature.side)
+        # A counter starts with few values and outgrows them. The margin keeps a borderline number as it is.
+        count = int(run_starts(values).sum()) // 2
+        return replace(
+            feature,
+            edges=_drifted(feature.edges, values) if feature.scale == "quantile" else feature.edges,
+            discrete=feature.discrete and count <= _MAX_DISCRETE_VALUES,
+            few_values=feature.few_values and count <= FINE_BUCKETS,
+        )
 
     def distinct_values(self, feature: Feature) -> int:
         bags = self._source(feature.side)[0]
@@ -219,6 +216,22 @@ def _agrees(feature: Feature, declared: DeclaredFeature | None) -> bool:
         and (feature.kind != "number" or scale == feature.scale)
         and (not declared.boundaries or tuple(sorted(declared.boundaries)) == feature.edges)
     )
+
+
+def _drifted(old_edges: tuple[float, ...], ordered: Array) -> tuple[float, ...]:
+    """Edges that have drifted move a small step toward today's quantiles, so that scores never jump."""
+    if len(ordered) < QUANTILES:
+        return old_edges
+    edges = np.array(old_edges, np.float32)
+    points = distinct(np.concatenate((edges, _quantiles(ordered))))
+    old = np.searchsorted(edges, points, "right") / len(edges)
+    new = np.searchsorted(ordered, points, "right") / len(ordered)
+    drift = abs(new - old).max()
+    if drift <= _DRIFT:
+        return old_edges
+    blend = old + (new - old) * _MAX_MOVE / drift
+    places = np.searchsorted(blend, (np.arange(len(edges)) + 0.5) / len(edges))
+    return tuple(points[np.minimum(places, len(points) - 1)].tolist())
 
 
 def _quantiles(ordered: Array) -> Array:

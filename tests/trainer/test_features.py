@@ -140,6 +140,19 @@ def test_drifted_quantiles_follow_the_values_without_a_jump_in_scores(world):
     assert top < 300 and 0.08 < np.mean(np.array(feature(model, "query.clock").edges) > 1200) < 0.15
 
 
+def test_a_number_that_outgrows_its_few_values_stops_getting_a_weight_for_each(tmp_path):
+    visits = [
+        ({"features": {"count": n % 3 if n < 300 else n // 5, "stars": n % 5}}, {"a": 0.3})
+        for n in range(3000)
+    ]
+    world, settings = joined(tmp_path, traffic(visits), **NO_PROFILES), settings_of(model={"kind": "wide"})
+    model = world.learn(settings, end=300)
+    assert feature(model, "query.count").discrete
+    world.learn(settings, start=300, model=model)
+    assert rows_of(model.wide, "query.count") < 20
+    assert not feature(model, "query.count").few_values and feature(model, "query.stars").few_values
+
+
 def test_a_number_in_the_ith_of_n_quantiles_becomes_i_minus_1_over_n_minus_1():
     encoder = Encoder([Feature("x", "pair", "number", edges=(10.0, 20.0, 30.0, 40.0))], 0.1)
     rows = [{"x": 3}, {"x": 15}, {"x": 25.5}, {"x": 40}, {"x": 99}, {"x": "text"}, {}]
