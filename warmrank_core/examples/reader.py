@@ -149,8 +149,10 @@ class Examples:
 
 
 def in_chunks(tapes: Tapes, labels: pa.Table, examples_each: int) -> Iterator[Examples]:
-    """The examples of an outline, in its order, about so many at a time."""
-    chunk_of = (np.cumsum(to_numpy(labels["examples"]), dtype=np.int64) - 1) // examples_each
+    """The examples of an outline, in its order, in the fewest equal chunks of about so many at the most."""
+    ends = np.cumsum(to_numpy(labels["examples"]), dtype=np.int64)
+    total = int(ends.max(initial=1))
+    chunk_of = (ends - 1) * -(-total // examples_each) // total
     positions = to_numpy(labels["position"])
     for chunk in np.split(positions, np.flatnonzero(np.diff(chunk_of)) + 1) if len(positions) else ():
         yield Examples(tapes, chunk)
