@@ -4,7 +4,7 @@ from itertools import combinations
 
 import numpy as np
 
-from warmrank_core.arrays import Array, factorise, owners_of
+from warmrank_core.arrays import Array, factorise, kernel
 from warmrank_core.features.crosses import Crosser
 from warmrank_core.features.inputs import Inputs
 from warmrank_core.features.situation import USER_ID
@@ -29,7 +29,8 @@ def propose_crosses(
     random: np.random.Generator,
 ) -> list[tuple[str, ...]]:
     """`errors` and `curvatures` are the loss's derivatives on `rows`, from before the model learned them."""
-    rows, errors, curvatures = rows[-_MAX_ROWS:], errors[-_MAX_ROWS:], curvatures[-_MAX_ROWS:]
+    rows = rows[-_MAX_ROWS:]
+    errors, curvatures = (values[-_MAX_ROWS:].astype(np.float64) for values in (errors, curvatures))
     if len(rows) < _MIN_ROWS or limit <= 0:
         return []
     picks, features = np.ascontiguousarray(inputs.picks[:, rows]), {side: spec.on(side) for side in SIDES}
@@ -38,13 +39,8 @@ def propose_crosses(
     def steps(cross: tuple[str, ...], errors: Array) -> tuple[Array, int]:
         """The change in each row's logit that the cross's weights make, when fitted on the other half."""
         crossed = Crosser([cross], features).cross(inputs[:3], picks)
-        owners = owners_of(crossed.offsets)
-        cells = factorise(crossed.keys)[1] * 2 + first_half[owners]
-        size = cells.max() + 2
-        weights = -np.bincount(cells, errors[owners], size) / (
-            np.bincount(cells, curvatures[owners], size) + _SHRINKAGE
-        )
-        return np.bincount(owners, weights[cells ^ 1]) / np.diff(crossed.offsets), len(owners)
+        values, codes = factorise(crossed.keys)
+        return _cross_fitted(crossed.offsets, codes, len(values), first_half, errors, curvatures), len(codes)
 
     # What single features can still explain is taken out first, so that no cross gets the credit.
     keys_a_row = {}
@@ -65,6 +61,25 @@ def propose_crosses(
         if z >= _MIN_Z:
             found.append((z, pair))
     return [pair for _, pair in sorted(found, reverse=True)[:limit]]
+
+
+@kernel
+def _cross_fitted(
+    offsets: Array, codes: Array, values: int, first_half: Array, errors: Array, curvatures: Array
+) -> Array:
+    """Each row's mean of its values' weights, a weight being one Newton step on the other half of the rows."""
+    sums, steps = np.zeros((values, 2, 2)), np.zeros(len(errors))
+    for row in range(len(steps)):
+        half = int(first_half[row])
+        for position in range(offsets[row], offsets[row + 1]):
+            sums[codes[position], half, 0] += errors[row]
+            sums[codes[position], half, 1] += curvatures[row]
+    for row in range(len(steps)):
+        other = 1 - int(first_half[row])
+        for position in range(offsets[row], offsets[row + 1]):
+            steps[row] -= sums[codes[position], other, 0] / (sums[codes[position], other, 1] + _SHRINKAGE)
+        steps[row] /= offsets[row + 1] - offsets[row]
+    return steps
 
 
 def _best_scale(step: Array, errors: Array, curvatures: Array) -> float:
