@@ -1,15 +1,16 @@
 """Answering a rank call."""
 
 import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from serving.catalogue_follower import CatalogueFollower
-from serving.explain import ITEMS_WITH_TERMS, explain
-from serving.messages import RankedItem, Ranking, RankRequest
+from serving.explain import ITEMS_WITH_TERMS
+from serving.messages import Explanation, RankedItem, Ranking, RankRequest
 from serving.query_log import QueryLog
 from serving.retrieval.filters import Filter
 from serving.retrieval.retriever import Learned, Retriever
@@ -22,6 +23,7 @@ from warmrank_core.events.contract import Event, Item, Items, id_text
 from warmrank_core.features.bags import Document
 from warmrank_core.features.situation import Situation
 from warmrank_core.model.asker import Asker, read_profile
+from warmrank_core.model.network import Threads
 from warmrank_core.model.scorer import Logits, probability
 from warmrank_core.settings import Settings
 from warmrank_core.storage.seams import Store
@@ -30,6 +32,15 @@ RETRIEVAL_LIMIT = 10
 _ONLY_TEXT = {str}
 # The features that a call gave to its items, by id.
 OwnFields = dict[str, Document]
+
+
+class _Candidates(NamedTuple):
+    # In the catalogue.
+    rows: Array
+    # A list of ids, and where each candidate's stands in it. A call's own list is the quickest to read.
+    ids: Sequence[str]
+    id_places: Array
+    own_fields: list[Document | None] | None = None
 
 
 class Ranker:
@@ -46,8 +57,7 @@ class Ranker:
     ) -> None:
         self._settings, self._store, self._clock = settings, store, clock
         self._items, self._versions, self._queries = items, versions, queries
-        threads = settings.serving.threads
-        self._mapper = ThreadPoolExecutor(threads, "scoring").map if threads > 1 else map
+        self._threads = Threads(settings.serving.threads)
         self.sent, self.retriever = SentFeatures(), Retriever(items, settings)
 
     async def prepare(self, request: RankRequest) -> None:
@@ -78,7 +88,7 @@ class Ranker:
             profile,
         )
 
-        ids, own_fields = _candidates(request.items or [])
+        ids, own_fields = _named(request.items or [])
         self.sent.note(request.features, list(own_fields.values()))
         if request.items is None:
             ranked = self._retrieved(request, asker, loaded)
@@ -87,7 +97,8 @@ class Ranker:
         else:
             rows = self._items.catalogue.enrol(ids)
             fields = [own_fields.get(item_id) for item_id in ids] if own_fields else None
-            ranked = self._ranked(request, asker, loaded, rows, fields, lambda order: order[: request.limit])
+            candidates = _Candidates(rows, ids, np.arange(len(ids)), fields)
+            ranked = self._ranked(request, asker, loaded, candidates, lambda order: order[: request.limit])
 
         version = loaded.version if loaded else None
         if request.log:
@@ -100,7 +111,7 @@ class Ranker:
 
     def score(self, loaded: Loaded, situation: Situation, rows: Array) -> Logits:
         parts, slots = loaded.cache.parts(self._items.catalogue, rows)
-        return loaded.scorer.logits_from_parts(situation, parts, slots, self._mapper)
+        return loaded.scorer.logits_from_parts(situation, parts, slots, self._threads)
 
     def _retrieved(self, request: RankRequest, asker: Asker, loaded: Loaded | None) -> list[RankedItem]:
         learned, limit, ids = None, request.limit or RETRIEVAL_LIMIT, self._items.catalogue.ids
@@ -115,9 +126,8 @@ class Ranker:
             rows = found.rows[found.choose(np.arange(len(found.rows)), limit)]
             ranked = [RankedItem(ids[row], 0.0) for row in rows.tolist()]
         else:
-            ranked = self._ranked(
-                request, asker, loaded, found.rows, None, lambda it: found.choose(it, limit)
-            )
+            candidates = _Candidates(found.rows, ids, found.rows)
+            ranked = self._ranked(request, asker, loaded, candidates, lambda it: found.choose(it, limit))
         for item in ranked[len(ranked) - found.slots :]:
             item.explored = True
         return ranked
@@ -127,31 +137,31 @@ class Ranker:
         request: RankRequest,
         asker: Asker,
         loaded: Loaded,
-        rows: Array,
-        own_fields: list[Document | None] | None,
+        candidates: _Candidates,
         choose: Callable[[Array], Array],
     ) -> list[RankedItem]:
-        """`choose` is given the rows' places, best first, and keeps those to answer with."""
-        situation = asker.situation(rows, own_fields, loaded.affinities)
-        logits = self.score(loaded, situation, rows)
-        total, ids = logits.total, self._items.catalogue.ids
-        order = choose(np.argsort(-total, kind="stable"))
-        ranked = list(
-            map(RankedItem, [ids[row] for row in rows[order].tolist()], probability(total[order]).tolist())
-        )
+        """`choose` is given the candidates' places, best first, and keeps those to answer with."""
+        rows, ids, id_places, own_fields = candidates
+        logits = self.score(loaded, asker.situation(rows, own_fields, loaded.affinities), rows)
+        total = logits.total
+        order = choose((-total).argsort(kind="stable"))
+        chosen = [ids[place] for place in id_places[order].tolist()]
+        ranked = list(map(RankedItem, chosen, probability(total[order]).tolist()))
         if request.explain:
             first = order[:ITEMS_WITH_TERMS]
-            documents = [
-                asker.document(ids[rows[place]], fields, own_fields[place] if own_fields else None)
-                for place, fields in zip(first.tolist(), self._items.fields(rows[first]), strict=True)
-            ]
-            explanations = explain(loaded, situation, logits, order, documents)
-            for item, explanation in zip(ranked, explanations, strict=True):
-                item.explanation = explanation
+            own = [own_fields[place] if own_fields else None for place in first.tolist()]
+            terms = loaded.explainer.strongest_terms(
+                asker.situation(rows[first], own, loaded.affinities),
+                list(map(asker.document, chosen, own)),
+                lambda number: self._items.fields(rows[first[number : number + 1]])[0],
+            )
+            shares = logits.wide[order].tolist(), logits.deep[order].tolist()
+            for item, wide, deep, its_terms in zip_longest(ranked, *shares, terms):
+                item.explanation = Explanation(logits.bias, wide, deep, its_terms or [])
         return ranked
 
 
-def _candidates(items: Items) -> tuple[list[str], OwnFields]:
+def _named(items: Items) -> tuple[list[str], OwnFields]:
     """Each item once, and the features of those that have their own."""
     if set(map(type, items)) == _ONLY_TEXT:
         return list(dict.fromkeys(items)), {}  # type: ignore[arg-type]

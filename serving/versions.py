@@ -11,6 +11,7 @@ import numpy as np
 from registry.records import CONTROL, State
 from registry.registry import Registry
 from serving.catalogue_follower import CatalogueFollower
+from serving.explain import Explainer
 from serving.item_cache import ItemCache
 from serving.situations import trial_situation
 from warmrank_core.errors import WarmrankError
@@ -20,7 +21,6 @@ from warmrank_core.model.artefact import load_artefact
 from warmrank_core.model.bundle import DamagedError
 from warmrank_core.model.indexes import Indexes, latest_with_indexes, read_indexes
 from warmrank_core.model.scorer import Scorer
-from warmrank_core.model.terms import TermNamer
 from warmrank_core.settings import ServingSettings
 
 _WARMED_AT_ONCE = 512
@@ -38,8 +38,8 @@ class Loaded:
     indexes_from: str | None = None
 
     @cached_property
-    def namer(self) -> TermNamer:
-        return TermNamer(self.scorer.header.spec)
+    def explainer(self) -> Explainer:
+        return Explainer(self.scorer)
 
 
 class Versions:

@@ -30,6 +30,7 @@ from warmrank_core.features.user_profile import decode_profile, store_key
 from warmrank_core.keys import key_of
 from warmrank_core.load_settings import with_overrides
 from warmrank_core.model.asker import Asker
+from warmrank_core.model.network import Threads
 from warmrank_core.settings import Settings
 
 ROWS, ROUNDS = 1_000_000, 3
@@ -171,17 +172,10 @@ def scoring(cache: Path) -> None:
 
     rows, asked = [], _situations(replica, settings, 200, 200)
     for threads in (1, 2, 4):
-        with (
-            ThreadPoolExecutor(threads) as pool,
-            patch("warmrank_core.model.scorer._BATCH_VALUES", 1024 * 200 // threads),
-        ):
-            parts = [
-                (situation, *live.cache.parts(replica.items.catalogue, items)) for situation, items in asked
-            ]
-            times = [
-                statistics.median(timed_ms(lambda it: live.scorer.logits_from_parts(*it, pool.map), parts))
-                for _ in range(ROUNDS)
-            ]
+        parts = [(situation, *live.cache.parts(replica.items.catalogue, items)) for situation, items in asked]
+        score = partial(lambda pool, it: live.scorer.logits_from_parts(*it, pool), Threads(threads))
+        with patch("warmrank_core.model.network._BATCH_BYTES", 4 * 1024 * 200):
+            times = [statistics.median(timed_ms(score, parts)) for _ in range(ROUNDS)]
         rows.append((threads, 200 // threads, spread(times, ".2f")))
     print_table("The paper's split of 200 candidates, in float", ("Threads", "Batch", "Median, ms"), rows)
 

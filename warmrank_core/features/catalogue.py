@@ -1,20 +1,22 @@
 """Every known item as it stands now, in arrays. Ingest keeps one; each server follows it with another."""
 
 from collections.abc import Sequence
-from itertools import repeat
 
 import numpy as np
 import pyarrow as pa
 
-from warmrank_core.arrays import Array, ranges, with_room
+from warmrank_core.arrays import Array, frozen, kernel, with_room
 from warmrank_core.clock import BEGINNING_US, END_US
 from warmrank_core.columns import flatten, to_numpy
 from warmrank_core.features import bags
 from warmrank_core.features.affinities import ITEM_ID
-from warmrank_core.features.bags import Bags, Document
+from warmrank_core.features.bags import ENTRY, Bags, Document
+from warmrank_core.instructions import LINE_BYTES, prefetch
 from warmrank_core.keys import keys_of
 
 ITEM_COLUMNS = ("item_id", "digest", "bag", "available")
+_ITEMS_FETCHED_AHEAD = 8
+_ENTRIES_A_LINE = LINE_BYTES // ENTRY.itemsize
 
 
 def item_bags(keys: Array, documents: Sequence[Document | None]) -> Bags:
@@ -26,7 +28,8 @@ class Catalogue:
 
     def __init__(self) -> None:
         self.ids: list[str] = []
-        self._rows: dict[int, int] = {}
+        # An open-addressed table of rows, at most half full. A dict takes ten times the memory and time.
+        self._table = np.full(1, -1, np.int32)
         self.keys = np.zeros(0, np.uint64)
         self.digest = np.zeros(0, np.uint64)
         self.available = np.zeros(0, bool)
@@ -35,7 +38,7 @@ class Catalogue:
         self.first_seen_us = np.zeros(0, np.int64)
         self._starts = np.zeros(0, np.int64)
         self._ends = np.zeros(0, np.int64)
-        self._entries = np.zeros(0, bags.ENTRY)
+        self._entries = np.zeros(0, ENTRY)
         self._used = 0
 
     def __len__(self) -> int:
@@ -48,17 +51,16 @@ class Catalogue:
 
     def find(self, keys: Array) -> Array:
         """The row of each key, or -1."""
-        return np.fromiter(map(self._rows.get, keys.tolist(), repeat(-1)), np.int64, len(keys))
+        return _find(self._table, self.keys, frozen(np.ascontiguousarray(keys, np.uint64)))
 
     def bags(self, rows: Array) -> Bags:
-        positions, offsets = ranges(self._starts[rows], self._ends[rows])
-        return Bags(offsets, self._entries.take(positions))
+        return Bags(*_gather(self._starts[rows], self._ends[rows], self._entries))
 
     def enrol(self, ids: Sequence[str]) -> Array:
         """The row of each id. A new item starts with its id as its only field."""
         keys = keys_of(ids)
         rows = self.find(keys)
-        new = np.flatnonzero(rows < 0)
+        (new,) = (rows < 0).nonzero()
         if not len(new):
             return rows
         new_keys, firsts = np.unique(keys[new], return_index=True)
@@ -67,14 +69,14 @@ class Catalogue:
         self.keys[added] = self.digest[added] = new_keys
         self.set_bags(added, bags.from_keys(ITEM_ID, new_keys))
         self.ids.extend(ids[place] for place in new[firsts].tolist())
-        self._rows.update(zip(new_keys.tolist(), added.tolist(), strict=True))
+        self._index(added[0])
         rows[new] = added[np.searchsorted(new_keys, keys[new])]
         return rows
 
     def set_bags(self, rows: Array, new: Bags) -> None:
         if self._used + len(new.entries) > len(self._entries):
             kept = self.bags(np.arange(len(self)))  # replaced bags are dropped here
-            self._entries = np.zeros(3 * (len(kept.entries) + len(new.entries)) // 2, bags.ENTRY)
+            self._entries = np.zeros(3 * (len(kept.entries) + len(new.entries)) // 2, ENTRY)
             self._used = 0
             self.set_bags(np.arange(len(self)), kept)
         place = slice(self._used, self._used + len(new.entries))
@@ -100,6 +102,11 @@ class Catalogue:
         self.counted_us[rows[known]] = to_numpy(table["counted_us"])[known]
         self.first_seen_us[rows[known]] = to_numpy(table["first_seen_us"])[known]
 
+    def _index(self, first_new: int) -> None:
+        if 2 * len(self) > len(self._table):
+            self._table, first_new = np.full(2 << len(self).bit_length(), -1, np.int32), 0
+        _enter(self._table, self.keys, first_new, len(self))
+
     def _make_room(self, rows: int) -> None:
         self.keys, self.digest = with_room(self.keys, rows), with_room(self.digest, rows)
         self._starts, self._ends = with_room(self._starts, rows), with_room(self._ends, rows)
@@ -107,3 +114,43 @@ class Catalogue:
         self.counts = with_room(self.counts, rows)
         self.counted_us = with_room(self.counted_us, rows, BEGINNING_US)
         self.first_seen_us = with_room(self.first_seen_us, rows, END_US)
+
+
+@kernel
+def _slot(table: Array, keys: Array, key: int) -> int:
+    """Where the table holds the row of this key, or would."""
+    slot = int(np.int64(key)) & (len(table) - 1)
+    while table[slot] >= 0 and keys[table[slot]] != key:
+        slot = (slot + 1) & (len(table) - 1)
+    return slot
+
+
+@kernel
+def _enter(table: Array, keys: Array, start: int, end: int) -> None:
+    for row in range(start, end):
+        table[_slot(table, keys, keys[row])] = row
+
+
+@kernel
+def _find(table: Array, keys: Array, wanted: Array) -> Array:
+    rows = np.empty(len(wanted), np.int64)
+    for start in range(0, len(wanted), 256):
+        batch = wanted[start : start + 256]
+        for key in batch:
+            prefetch(keys, table[np.int64(key) & (len(table) - 1)])
+        for place, key in enumerate(batch, start):
+            rows[place] = table[_slot(table, keys, key)]
+    return rows
+
+
+@kernel
+def _gather(starts: Array, ends: Array, entries: Array) -> tuple[Array, Array]:
+    offsets, found = np.zeros(len(starts) + 1, np.int64), np.empty((ends - starts).sum(), ENTRY)
+    for item in range(len(starts)):
+        coming = min(item + _ITEMS_FETCHED_AHEAD, len(starts) - 1)
+        for position in range(starts[coming], ends[coming] + _ENTRIES_A_LINE - 1, _ENTRIES_A_LINE):
+            prefetch(entries, position)
+        offsets[item + 1] = offsets[item] + ends[item] - starts[item]
+        for position in range(starts[item], ends[item]):
+            found[offsets[item] + position - starts[item]] = entries[position]
+    return offsets, found

@@ -47,13 +47,13 @@ class Asker:
         rows = catalogue.find(entries["item"][entries["request"] != key_of(request_id)])
         self.history = rows[rows >= 0]
         self._history_offsets = np.array([0, len(self.history)])
-        self._seen = np.frombuffer(known.seen, np.uint64)
+        self.seen = np.frombuffer(known.seen, np.uint64)
 
         times_us, users = np.array([now_us]), np.array([key_of(user_id) if user_id else NO_KEY], np.uint64)
         history = catalogue.keys[self.history], self._history_offsets
         self._query = query_bags(bags.from_documents([self.fields], ""), users, history, times_us)
         counts = faded(np.array([known.counts]), np.array([known.counted_us]), now_us, self._rates)
-        last_seen_us = seen_times_us(self._seen[-1:]) if len(self._seen) else np.array([END_US])
+        last_seen_us = seen_times_us(self.seen[-1:]) if len(self.seen) else np.array([END_US])
         self._numbers = user_numbers(counts, self._history_offsets, last_seen_us, times_us)
 
     def situation(
@@ -61,24 +61,22 @@ class Asker:
     ) -> Situation:
         """With these items of the catalogue as the candidates."""
         catalogue, offsets = self._catalogue, np.array([0, len(rows)])
+        # Gathered first, the bags are in the processor's cache when the affinities read them.
+        items = catalogue.bags(rows)
         counts = faded(
             catalogue.counts.take(rows, axis=0), catalogue.counted_us[rows], self._now_us, self._rates
         )
-        seen = times_seen(self._seen, offsets[:1], np.array([len(self._seen)]), catalogue.keys[rows], offsets)
+        seen = times_seen(self.seen, offsets[:1], np.array([len(self.seen)]), catalogue.keys[rows], offsets)
         numbers = item_numbers(counts, catalogue.first_seen_us[rows], seen, self._now_us)
         numbers |= affinities.compute(catalogue.pool, (self.history, self._history_offsets), (rows, offsets))
         pair = bags.from_documents(own_fields, "shown.") if own_fields else bags.empty(len(rows))
-        return Situation(
-            self._query, self._numbers, catalogue.bags(rows), offsets, np.arange(len(rows)), pair, numbers
-        )
+        return Situation(self._query, self._numbers, items, offsets, np.arange(len(rows)), pair, numbers)
 
-    def document(self, item_id: str, item_fields: Document, own_fields: Document | None) -> Document:
-        """One candidate in plain text, from which its terms can be named."""
-        fields = {**self.fields, "item": item_fields, "shown": own_fields}
+    def document(self, item_id: str, own_fields: Document | None) -> Document:
+        """One candidate in plain text, but for its fields in the catalogue."""
         history = [self._catalogue.ids[row] for row in self.history.tolist()]
-        return as_document(
-            fields, self._user_id, item_id, history, EPOCH + timedelta(microseconds=self._now_us)
-        )
+        time = EPOCH + timedelta(microseconds=self._now_us)
+        return as_document({**self.fields, "shown": own_fields}, self._user_id, item_id, history, time)
 
 
 def read_profile(store: Store, user_id: str | None) -> UserProfile | None:

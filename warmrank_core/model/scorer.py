@@ -4,11 +4,9 @@ The first layer is a sum of a query's share, an item's share and a pair's, so th
 a request and the second can be cached. No step lets a score depend on the other candidates.
 """
 
-from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
-import onnxruntime as ort
 
 from warmrank_core.arrays import Array, frozen, kernel
 from warmrank_core.features.bags import Bags
@@ -16,12 +14,12 @@ from warmrank_core.features.encode import Encoded, unknown_keys
 from warmrank_core.features.inputs import InputMaker, Inputs
 from warmrank_core.features.situation import Situation
 from warmrank_core.features.spec import SIDES, Side
+from warmrank_core.instructions import prefetch
 from warmrank_core.model.artefact import LAST_POSITION, Artefact
 from warmrank_core.model.key_index import KeyIndex
+from warmrank_core.model.network import ONE_THREAD, Network, Shares, Threads
 
-# Batches of this many first-layer values stay in the processor's cache.
-_BATCH_VALUES = 128 * 1024
-Mapper = Callable[[Callable[[slice], Array], Iterable[slice]], Iterable[Array]]
+_KEYS_FETCHED_AHEAD = 16
 
 
 class Logits(NamedTuple):
@@ -36,7 +34,7 @@ class Logits(NamedTuple):
 
 
 def probability(logits: Array) -> Array:
-    scores: Array = 1 / (1 + np.exp(-np.clip(logits, -30, 30)))
+    scores: Array = 1 / (1 + np.exp(-np.minimum(np.maximum(logits, -30), 30)))
     return scores
 
 
@@ -61,23 +59,22 @@ class Scorer:
         self.part_width = self._units + 2 + self._factors
         self.bias = float(arrays["bias"]) + header.usual_position_weight
         self.int8 = int8 and "graph.int8" in arrays
-        self._item_graph = _session(arrays["graph.item"]) if "graph.item" in arrays else None
-        if header.hidden:
-            self._graph = _session(arrays["graph.int8" if self.int8 else "graph.float"])
+        self._network = Network(arrays, self._units, self.int8) if header.hidden else None
 
     def logits(self, examples: Situation | Inputs) -> Logits:
         """`Inputs` must have been made under a spec equal to this version's."""
         inputs = examples if isinstance(examples, Inputs) else self.inputs.make(examples)
-        return self._combine(inputs, self._item_parts(inputs.item), inputs.picks[1], map)
+        shares, rests = self._item_shares_and_rests(inputs.item)
+        return self._combine(inputs, Shares(shares, inputs.picks[1]), rests, ONE_THREAD)
 
     def item_parts(self, items: Bags) -> Array:
-        return self._item_parts(self.inputs.encoders["item"].encode(items, {}))
+        return np.hstack(self._item_shares_and_rests(self.inputs.encoders["item"].encode(items, {})))
 
     def logits_from_parts(
-        self, situation: Situation, parts: Array, part_of_row: Array, mapper: Mapper = map
+        self, situation: Situation, parts: Array, part_of_row: Array, threads: Threads = ONE_THREAD
     ) -> Logits:
-        """As `logits`, with `item_parts` already at hand. `mapper` may spread the batches over threads."""
-        return self._combine(self._crossed_inputs.make(situation), parts, part_of_row, mapper)
+        """As `logits`, with `item_parts` already at hand."""
+        return self._combine(self._crossed_inputs.make(situation), Shares(parts, part_of_row), parts, threads)
 
     def network_inputs(self, situation: Situation) -> dict[Side, Array]:
         """What each side feeds the first layer, for each example."""
@@ -95,22 +92,13 @@ class Scorer:
             np.arange(len(keys) + 1), 1, len(keys), self._wide.find(keys), self.arrays["wide.values"]
         )
 
-    def _item_parts(self, items: Encoded) -> Array:
-        inputs, rest = self.read("item", items)
-        parts = np.empty((len(rest), self.part_width), np.float32)
-        parts[:, : self._units] = (
-            _run(self._item_graph, inputs=inputs) if self._item_graph and len(rest) else 0
-        )
-        parts[:, self._units :] = rest
-        return parts
-
     def read(self, side: Side, encoded: Encoded) -> tuple[Array, Array]:
         """A side's inputs to the network, and the rest of its part."""
         dims, unknown_rows = self._embedded[side]
-        rows = self._embedding.find(encoded.keys if len(dims) else encoded.keys[:0])
-        inputs, rest = _pool(
-            *encoded[:4], rows, dims, unknown_rows, self.arrays["embedding.values"], self._factors
-        )
+        inputs, rest = encoded.numbers, np.zeros((len(encoded.numbers), 2 + self._factors), np.float32)
+        if len(dims):
+            rows, table = self._embedding.find(encoded.keys), self.arrays["embedding.values"]
+            inputs = _pool(encoded.offsets, encoded.features, rows, dims, unknown_rows, table, inputs, rest)
         rest[:, 0] = self.wide_sums(encoded)
         return inputs, rest
 
@@ -120,73 +108,60 @@ class Scorer:
             encoded.offsets, encoded.features, len(encoded.numbers), rows, self.arrays["wide.values"]
         )
 
-    def _combine(self, inputs: Inputs, item_parts: Array, part_of_row: Array, mapper: Mapper) -> Logits:
-        query_inputs, query_rest = self.read("query", inputs.query)
-        pair_inputs, rest = self.read("pair", inputs.pair)
-        request_of_row, units = inputs.picks[0], self._units
-        rest += query_rest[request_of_row] + item_parts[part_of_row, units:]
-        wide = rest[:, 0] + self.wide_sums(inputs.crossed)
-        deep = (np.square(rest[:, 2:]).sum(axis=1) - rest[:, 1]) / 2 if self._factors else np.zeros_like(wide)
-        if units and len(wide):
-            of_queries = query_inputs @ self.arrays["first.query"] + self.arrays["first.bias"]
+    def _item_shares_and_rests(self, items: Encoded) -> tuple[Array, Array]:
+        inputs, rests = self.read("item", items)
+        return self._network.item_shares(inputs) if self._network else rests[:, :0], rests
 
-            def run_batch(rows: slice) -> Array:
-                shares = _add_shares(of_queries, request_of_row[rows], item_parts, part_of_row[rows])
-                pair = {"pair": pair_inputs[rows]} if pair_inputs.shape[1] else {}
-                return _run(self._graph, shares=shares, **pair)[:, 0]
-
-            size = -(-len(wide) // -(-len(wide) * units // _BATCH_VALUES))
-            batches = [slice(start, start + size) for start in range(0, len(wide), size)]
-            deep += np.concatenate(list((mapper if len(batches) > 1 else map)(run_batch, batches)))
+    def _combine(self, inputs: Inputs, item: Shares, item_rests: Array, threads: Threads) -> Logits:
+        """Each line of `item_rests` ends with the rest of an item's part."""
+        query_inputs, query_rests = self.read("query", inputs.query)
+        pair_inputs, rests = self.read("pair", inputs.pair)
+        request_of_row = inputs.picks[0]
+        _add_rests(rests, query_rests, request_of_row, item_rests, item.picks)
+        wide = self.wide_sums(inputs.crossed)
+        wide += rests[:, 0]
+        if self._network and len(wide):
+            query = Shares(self._network.query_shares(query_inputs), request_of_row)
+            deep = self._network.outputs(query, item, pair_inputs, threads)
+        else:
+            deep = np.zeros_like(wide)
+        if self._factors:
+            deep += (np.square(rests[:, 2:]).sum(axis=1) - rests[:, 1]) / 2
         return Logits(self.bias, wide, deep)
-
-
-def _session(graph: Array) -> ort.InferenceSession:
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    options.enable_mem_pattern = False  # it would keep a plan for every batch size
-    return ort.InferenceSession(graph.tobytes(), options, providers=["CPUExecutionProvider"])
-
-
-def _run(session: ort.InferenceSession, **inputs: Array) -> Array:
-    rows = len(next(iter(inputs.values())))
-    if rows == 1:  # a single row takes another matrix routine, which rounds differently
-        inputs = {name: np.repeat(values, 2, axis=0) for name, values in inputs.items()}
-    outputs: Array = session.run(None, inputs)[0][:rows]
-    return outputs
 
 
 @kernel
 def _pool(
     offsets: Array,
-    keys: Array,
-    numbers: Array,
     features: int,
     rows: Array,
     dims: Array,
     unknown_rows: Array,
     table: Array,
-    factors: int,
-) -> tuple[Array, Array]:
-    """Each feature's mean embedding, then the numbers."""
+    numbers: Array,
+    rest: Array,
+) -> Array:
+    """Each feature's mean embedding, then the numbers. A factorisation machine's sums go to `rest`."""
     inputs = np.zeros((len(numbers), dims.sum() + numbers.shape[1]), np.float32)
-    rest = np.zeros((len(numbers), 2 + factors), np.float32)
     for row in range(len(numbers)):
         at = 0
         for column in range(len(dims)):
             start, end = offsets[row * features + column], offsets[row * features + column + 1]
-            share = np.float32(1 / (end - start))
+            share, mean = np.float32(1 / (end - start)), inputs[row, at : at + dims[column]]
             for position in range(start, end):
-                found = rows[position] if rows[position] >= 0 else unknown_rows[column]
-                for unit in range(dims[column]):
-                    inputs[row, at + unit] += share * table[found, unit]
-            for unit in range(dims[column] if factors else 0):
-                rest[row, 1] += inputs[row, at + unit] ** 2
-                rest[row, 2 + unit] += inputs[row, at + unit]
+                coming = rows[min(position + _KEYS_FETCHED_AHEAD, len(rows) - 1)] * table.shape[1]
+                prefetch(table, coming)
+                prefetch(table, coming + table.shape[1] - 1)
+                embedding = table[rows[position] if rows[position] >= 0 else unknown_rows[column]]
+                for unit in range(len(mean)):
+                    mean[unit] += share * embedding[unit]
+            for unit in range(len(mean) if rest.shape[1] > 2 else 0):
+                rest[row, 1] += mean[unit] ** 2
+                rest[row, 2 + unit] += mean[unit]
             at += dims[column]
         for number in range(numbers.shape[1]):
             inputs[row, at + number] = numbers[row, number]
-    return inputs, rest
+    return inputs
 
 
 @kernel
@@ -202,10 +177,12 @@ def _sum_rows(offsets: Array, features: int, count: int, rows: Array, weights: A
 
 
 @kernel
-def _add_shares(of_queries: Array, request_of_row: Array, parts: Array, part_of_row: Array) -> Array:
-    shares = np.empty((len(part_of_row), of_queries.shape[1]), np.float32)
-    for row in range(len(shares)):
-        share, of_query, of_item = shares[row], of_queries[request_of_row[row]], parts[part_of_row[row]]
-        for unit in range(len(share)):
-            share[unit] = of_query[unit] + of_item[unit]
-    return shares
+def _add_rests(
+    rests: Array, of_queries: Array, query_of_row: Array, of_items: Array, item_of_row: Array
+) -> None:
+    skipped = of_items.shape[1] - rests.shape[1]
+    for place in range(rests.shape[1]):
+        for row in range(len(rests)):
+            rests[row, place] += (
+                of_queries[query_of_row[row], place] + of_items[item_of_row[row], skipped + place]
+            )

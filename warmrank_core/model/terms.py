@@ -1,13 +1,12 @@
 """Naming one example's wide terms, as in AND(history=chess, item_id=go). Keys alone cannot be read back."""
 
-from functools import reduce
-from itertools import islice, product
+from bisect import bisect_right
+from collections.abc import Callable
 
 import numpy as np
 
 from warmrank_core.arrays import Array
 from warmrank_core.features.bags import Document, as_text, scalars
-from warmrank_core.features.crosses import MAX_KEYS
 from warmrank_core.features.encode import (
     COARSE,
     COARSE_BUCKETS,
@@ -21,51 +20,82 @@ from warmrank_core.features.inputs import Inputs
 from warmrank_core.features.spec import SIDES, Feature, Spec
 from warmrank_core.keys import key_of, mix
 
+# Finds the text that a feature's key was made from.
+TextFinder = Callable[[Feature, int], str | None]
+
+
+class Example:
+    """One example's keys in a line, a run for each feature and then for each cross."""
+
+    def __init__(self, inputs: Inputs, row: int) -> None:
+        self.starts: list[int] = []
+        self.numbers: list[float] = []
+        keys, count = [], 0
+        for encoded, picked in zip(inputs[:4], (*inputs.picks[:, row].tolist(), row), strict=True):
+            offsets = encoded.offsets[
+                picked * encoded.features : (picked + 1) * encoded.features + 1
+            ].tolist()
+            keys.append(encoded.keys[offsets[0] : offsets[-1]])
+            self.starts += [count + offset - offsets[0] for offset in offsets[:-1]]
+            self.numbers += [np.nan] * (encoded.features - len(encoded.raw)) + encoded.raw[:, picked].tolist()
+            count += len(keys[-1])
+        self.starts.append(count)
+        self.keys: Array = np.concatenate(keys)
+
 
 class TermNamer:
     def __init__(self, spec: Spec) -> None:
-        self._spec = spec
-        self._salts = dict(zip((f.name for f in spec.features), salts(spec.features).tolist(), strict=True))
-        self._fixed = {feature.name: self._keyed(feature, _fixed_names(feature)) for feature in spec.features}
+        self._features = [feature for side in SIDES for feature in spec.on(side)]
+        columns = {feature.name: column for column, feature in enumerate(self._features)}
+        self._crosses = [[columns[name] for name in cross] for cross in spec.crosses]
+        # The names that need no document. Two keys can share one, where a coarse and a fine bucket coincide.
+        self.fixed: dict[int, str] = {}
+        for feature in self._features:
+            names = _fixed_names(feature)
+            self.fixed.update(zip(_keys(feature, list(names)), names.values(), strict=True))
 
     def name(self, inputs: Inputs, row: int, document: Document) -> dict[int, str]:
-        """`document` is the example's fields, nested so that their paths are the features' names."""
-        texts: dict[str, list[str]] = {}
-        for name, value, _ in scalars(document, ""):
-            texts.setdefault(name, []).append(as_text(value))
+        """Every term of an example, by its key."""
+        example, find_text = Example(inputs, row), texts_in(document)
+        return {key: self.term(example, place, find_text) for place, key in enumerate(example.keys.tolist())}
 
-        terms: dict[int, str] = {}
-        crossable: dict[str, list[tuple[int, str]]] = {}
-        for side, encoded, picked in zip(SIDES, inputs[:3], inputs.picks[:, row], strict=True):
-            for column, feature in enumerate(self._spec.on(side)):
-                values = {
-                    _value_key(feature, text): f"{feature.name}={text}"
-                    for text in texts.get(feature.name, ())
-                }
-                names = self._keyed(feature, values) | self._fixed[feature.name]
-                # A number's one key without a name is that of its exact value.
-                exact = encoded.raw[column - encoded.features, picked] if feature.kind == "number" else np.nan
-                other = f"{feature.name}={exact:g}"
-                cell = picked * encoded.features + column
-                keys = encoded.keys[encoded.offsets[cell] : encoded.offsets[cell + 1]].tolist()
-                named = [(key, names.get(key, other)) for key in keys]
-                terms.update(named)
-                crossable[feature.name] = named[:1] if feature.kind == "number" else named
+    def term(self, example: Example, place: int, find_text: TextFinder) -> str:
+        """The name of the key at one place."""
+        starts = example.starts
+        column = bisect_right(starts, place) - 1
+        if column >= len(self._features):
+            names, combination = [], place - starts[column]
+            for part in self._crosses[column - len(self._features)]:
+                values = 1 if self._features[part].kind == "number" else starts[part + 1] - starts[part]
+                combination, value = divmod(combination, values)
+                names.append(self.term(example, starts[part] + value, find_text))
+            return f"AND({', '.join(names)})"
+        feature, key = self._features[column], int(example.keys[place])
+        if key in self.fixed:
+            return self.fixed[key]
+        if feature.kind == "number":
+            return f"{feature.name}={example.numbers[column]:g}"
+        text = find_text(feature, key)
+        return f"{feature.name}={'?' if text is None else text}"
 
-        for cross in self._spec.crosses:
-            backwards = islice(product(*(crossable[name] for name in reversed(cross))), MAX_KEYS)
-            combinations = [combination[::-1] for combination in backwards]
-            parts: Array = np.array(
-                [[key for key, _ in combination] for combination in combinations], np.uint64
-            )
-            keys = reduce(mix, parts.T, np.zeros(len(parts), np.uint64)).tolist()
-            for key, combination in zip(keys, combinations, strict=True):
-                terms[key] = f"AND({', '.join(name for _, name in combination)})"
-        return terms
 
-    def _keyed(self, feature: Feature, names: dict[int, str]) -> dict[int, str]:
-        keys = mix(np.array([self._salts[feature.name]], np.uint64), np.array(list(names), np.uint64))
-        return dict(zip(keys.tolist(), names.values(), strict=True))
+def texts_in(document: Document) -> TextFinder:
+    """`document` is an example's fields, nested so that their paths are the features' names."""
+    values, texts = scalars(document, ""), dict[str, dict[int, str]]()
+
+    def find_text(feature: Feature, key: int) -> str | None:
+        if feature.name not in texts:
+            own = [as_text(value) for name, value, _ in values if name == feature.name]
+            keys = _keys(feature, [_value_key(feature, text) for text in own])
+            texts[feature.name] = dict(zip(keys, own, strict=True))
+        return texts[feature.name].get(key)
+
+    return find_text
+
+
+def _keys(feature: Feature, value_keys: list[int]) -> list[int]:
+    keys: list[int] = mix(salts([feature]), np.array(value_keys, np.uint64)).tolist()
+    return keys
 
 
 def _value_key(feature: Feature, text: str) -> int:

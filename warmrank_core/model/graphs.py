@@ -1,0 +1,59 @@
+"""Running a version's ONNX graphs."""
+
+import os
+import runpy
+from importlib.metadata import distribution
+
+import numpy as np
+
+from warmrank_core.arrays import Array
+
+# Left alone, importing ONNX Runtime starts a thread that reports its use to its makers.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import onnxruntime as ort
+
+# Only the file format is needed. Importing the whole of `onnx` would nearly double a server's time to start.
+_ONNX = runpy.run_path(str(distribution("onnx").locate_file("onnx/onnx_ml_pb2.py")))
+
+
+class Graph:
+    """One input and one output, each a line for each example."""
+
+    def __init__(self, model: bytes) -> None:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.enable_mem_pattern = False  # it would keep a plan for every batch size
+        self._session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        (self._input,), (self._output,) = (
+            [end.name for end in ends] for ends in (self._session.get_inputs(), self._session.get_outputs())
+        )
+
+    def run(self, inputs: Array) -> Array:
+        # A single row takes another matrix routine, which rounds differently.
+        rows = np.repeat(inputs, 2, axis=0) if len(inputs) == 1 else inputs
+        outputs: Array = self._session.run([self._output], {self._input: rows})[0][: len(inputs)]
+        return outputs
+
+
+def cut_after_first_layer(stored: Array, units: int) -> tuple[Array, np.float32 | None, Graph]:
+    """The first layer's weights for the pair, the step to which an int8 graph rounds it, and the rest."""
+    model = _ONNX["ModelProto"].FromString(stored.tobytes())
+    graph, of_pair, step = model.graph, np.zeros((0, units), np.float32), None
+    start = graph.input[0]
+
+    def cut_node() -> Array:
+        """Returns its one array of floats."""
+        node = graph.node.pop(0)
+        start.name, floats = node.output[0], next(it for it in graph.initializer if it.name == node.input[1])
+        for constant in [it for it in graph.initializer if it.name in node.input]:
+            graph.initializer.remove(constant)
+        return np.frombuffer(floats.raw_data, "<f4")
+
+    if graph.input[-1].name == "pair":
+        graph.input.pop()
+        of_pair = cut_node().reshape(-1, units)
+    if graph.node[0].op_type == "QuantizeLinear":
+        start.type.tensor_type.elem_type = _ONNX["TensorProto"].UINT8
+        (step,) = cut_node()
+    return of_pair, step, Graph(model.SerializeToString())
