@@ -11,14 +11,13 @@ from playwright.sync_api import expect, sync_playwright
 
 from registry import decisions
 from registry.checks import Check
-from registry.records import Arm, Decision, Experiment, Rule
-from registry.registry import Registry
+from registry.records import Rule
+from tests.pipeline import DAY, START_US, Pipeline, action, impression, query
 from tests.serving.role_processes import role, server
 from trainer.tensorflow_setup import load_tensorflow
-from warmrank_core.clock import now_us
+from warmrank_core.clock import SECOND_US, now_us
 from warmrank_core.events.times import parse_time
 from warmrank_core.settings import Settings
-from warmrank_core.storage.backends import open_files
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 SAMPLE = Path(__file__).parents[2] / "examples" / "events.jsonl"
@@ -174,29 +173,32 @@ def test_rollback_needs_a_confirmation_and_the_admin_token(page, home):
         assert page.evaluate("localStorage.length + document.cookie.length") == 0
 
 
-def test_an_experiment_shows_each_arm(page, home):
-    experiment = Experiment(HOSTILE, (Arm(HOSTILE, 0.25, 1),), now_us())
-    Registry(open_files(Settings(home=str(home)))).decide(
-        lambda state: Decision("experiment", now_us(), "started", replace(state, experiment=experiment))
-    )
-    control = {"name": "control", "version": 2, "share": 0.75, "users": 3000, "rate": 0.1, "lift": None}
-    lift = {"value": 0.2, "low": 0.05, "high": 0.35}
-    arm = {"name": HOSTILE, "version": 1, "share": 0.25, "users": 1000, "rate": 0.12, "lift": lift}
-    arms = [control | {"verdict": None}, arm | {"verdict": "better"}]
-    result = {
-        "name": HOSTILE,
-        "canary": False,
-        "started_us": now_us(),
-        "arms": arms,
-        "split_warning": "uneven",
-    }
+def test_an_experiment_shows_each_arm_with_its_lift_and_warns_of_an_uneven_split(page, home):
     with server(home) as client:
-        page.route("**/v1/experiment", lambda route: route.fulfill(json=result))
+        client.post("/v1/experiment_start", json={"name": "older", "arms": {"1": 0.25}}).raise_for_status()
         page.goto(str(client.base_url))
-        expect(page.locator("#experiment tbody tr").nth(1).locator("td")).to_have_text(
-            [f"{HOSTILE} v1", "25%", "1,000", "12%", "+20% (+5% to +35%)", "", "better"]
-        )
-        expect(page.locator("#experiment .notice")).to_contain_text("uneven")
+        control, arm = (page.locator("#experiment tbody tr").nth(place).locator("td") for place in (0, 1))
+        expect(arm).to_have_text(["1", "25%", "0", "\N{EN DASH}", "", "", "undecided"])
+
+        # Each side gets as many users. The control's act on 1 or 2 of 10 items, and the arm's on 2 or 4.
+        now, events = (now_us() - START_US) / SECOND_US, []
+        for name, times in (("control", 1), ("1", 2)):
+            for user in range(1000):
+                request, acted_on = f"{name}-{user}", "abcd"[: times * (1 + user % 2)]
+                events += [
+                    query(request, now, user_id=request, arm=name),
+                    impression(request, now, "abcdefghij"),
+                ]
+                events += [action(request, now, item_id) for item_id in acted_on]
+        Pipeline(home).land(events, now).drain(now + DAY)
+
+        expect(control).to_have_text(["control v2", "75%", "1,000", "15%", "", "", ""])
+        lift = re.compile(r"^\+100% \(\+\d\d(\.\d)?% to \+1\d\d(\.\d)?%\)$")
+        expect(arm).to_have_text(["1", "25%", "1,000", "30%", lift, "", "better"])
+        expect(page.locator("#experiment .notice")).to_contain_text("1 has 50.0% (set: 25.0%)")
+        client.post("/v1/experiment_stop").raise_for_status()
+        expect(page.locator("#experiment")).to_be_hidden()
+        assert page.errors == []
 
 
 def test_the_reference_lists_every_route_and_pages_cannot_be_framed_or_given_markup(page, tmp_path):
