@@ -23,6 +23,8 @@ class Outcome(msgspec.Struct, frozen=True):
     outcome: str
     reason: str
     version: int | None = None
+    # Why the version's retrieval indexes could not be built.
+    index_error: str | None = None
 
 
 def ask(store: Store, request: Request) -> str:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
 
 from trainer.batches import Batcher
 from trainer.discover import Discovery
@@ -16,6 +17,7 @@ from trainer.positions import estimate_position_weights
 from trainer.pretrained import Pretrained, apply_pretrained, freeze, read_pretrained
 from trainer.propose import propose_crosses
 from trainer.rules import name_strongest_terms
+from trainer.share import Share, undivided
 from trainer.vocabulary import (
     INITIAL_EMBEDDING_ACCUMULATOR,
     INITIAL_WIDE_ACCUMULATOR,
@@ -25,6 +27,7 @@ from trainer.vocabulary import (
     wide_rows,
 )
 from warmrank_core.arrays import Array
+from warmrank_core.errors import WarmrankError
 from warmrank_core.features.bags import field_key
 from warmrank_core.features.inputs import InputMaker
 from warmrank_core.features.spec import Feature, Spec
@@ -37,30 +40,44 @@ _SEARCH_AT_LEAST_EVERY = 5_000_000
 
 
 class Course:
-    """A model's preparation for one lesson, and its passes over it. The model changes in place."""
+    """A model's preparation for one lesson, and its passes over it. The model changes in place.
+
+    The workers of a team each take a course on their own share. They end with the same weights, but only the
+    leader's model has the whole memory, and is fit to be saved.
+    """
 
     def __init__(
-        self, model: Model, lesson: Lesson, settings: Settings, changes: RowChanges | None = None
+        self,
+        model: Model,
+        lesson: Lesson,
+        settings: Settings,
+        changes: RowChanges | None = None,
+        share: Share | None = None,
     ) -> None:
         """Until the first step the model scores as it did, provided that its features are unchanged."""
         self._model, self._lesson, self._settings = model, lesson, settings
+        self._share = share or undivided(lesson)
+        self._team, sample = self._share.team, self._share.sample
         self._random = np.random.default_rng([settings.model.seed % 2**32, model.memory.examples])
         self.changes: RowChanges = defaultdict(Counter) if changes is None else changes
         is_new = not model.dense
         pretrained = read_pretrained(settings.features)
-        self._adapt(pretrained)
+        header = self._team.leaders(sample and self._adapted(sample, pretrained), Header)
+        carry_layers(model, header, self._random)
+        model.header = header
         if is_new:
-            self._start_from_base_rates()
+            self._start_from_base_rates(sample)
         shape_embeddings(model, self._random)
         apply_pretrained(model, pretrained)
 
         self._inputs = InputMaker(model.spec).make(lesson.situation)
-        embedding = embedding_rows(model, self._inputs, settings, self.changes)
-        self._wide_rows = wide_rows(model, self._inputs, settings, self.changes)
+        embedding = embedding_rows(model, self._inputs, settings, self.changes, self._team)
+        self._wide_rows = wide_rows(model, self._inputs, settings, self.changes, self._team)
+        self._check_agreement()
         self.batcher = Batcher(model.spec, lesson, self._inputs, embedding, self._wide_rows)
         self._fade_accumulators()
         freeze(model, settings.features)
-        self._network = Network(model, settings.model)
+        self._network = Network(model, settings.model, self._team)
         self._last_pass: tuple[Array, Array] = np.zeros(0, np.int64), np.zeros(0, np.float32)
 
     def study(self, examples: Array | None = None) -> None:
@@ -72,29 +89,53 @@ class Course:
             # Each kept negative stands for those dropped, so that scores stay calibrated.
             examples = examples[(lesson.labels[examples] > 0) | (self._random.random(len(examples)) < share)]
             weights = np.where(lesson.labels > 0, weights, weights / np.float32(share))
-        size = self._settings.model.batch_size or int(
-            np.clip(len(examples) // _STEPS_WANTED, _MIN_BATCH, _MAX_BATCH)
-        )
-        if len(examples):
-            logits = [self._network.step(batch) for batch in self.batcher.batches(examples, weights, size)]
-            self._last_pass = examples, np.concatenate(logits)
+        total = self._team.total(len(examples))
+        size = self._settings.model.batch_size or int(np.clip(total // _STEPS_WANTED, _MIN_BATCH, _MAX_BATCH))
+        if total:
+            self._last_pass = examples, self._step_through(examples, weights, math.ceil(total / size))
 
     def logits(self, examples: Array) -> Array:
         """The network's own logits, position included: those of steps in which no example has any weight."""
-        batches = self.batcher.batches(examples, np.zeros_like(self._lesson.weights), _MAX_BATCH)
-        return np.concatenate([self._network.step(batch) for batch in batches])
+        steps = math.ceil(self._team.total(len(examples)) / _MAX_BATCH)
+        return self._step_through(examples, np.zeros_like(self._lesson.weights), steps)
 
     def finish(self) -> None:
-        model, lesson = self._model, self._lesson
+        model, sample = self._model, self._share.sample
         self._network.store()
-        usual = model.dense["position"][np.minimum(lesson.positions, LAST_POSITION)].mean()
-        model.header = replace(model.header, usual_position_weight=float(usual))
-        model.memory.examples += len(lesson.labels)
-        name_strongest_terms(model, lesson, self._inputs, self._wide_rows)
+        model.memory.examples += self._share.examples
         self._search_for_crosses()
+        if sample:
+            usual = model.dense["position"][np.minimum(sample.positions, LAST_POSITION)].mean()
+            model.header = replace(model.header, usual_position_weight=float(usual))
+            name_strongest_terms(model, self._lesson, self._inputs, self._wide_rows)
 
-    def _adapt(self, pretrained: dict[str, Pretrained]) -> None:
-        model, lesson, settings = self._model, self._lesson, self._settings
+    def _step_through(self, examples: Array, weights: Array, steps: int) -> Array:
+        """Every worker takes as many steps, even if some of its batches are empty."""
+        batches = (
+            batch
+            for part in np.array_split(examples, steps)
+            for batch in self.batcher.batches(part, weights, max(1, len(part)))
+        )
+        return np.concatenate(list(map(self._network.step, batches)))
+
+    def _check_agreement(self) -> None:
+        """Gradients travel by row number, so a worker with other rows would spoil the model unnoticed."""
+        if self._team.size > 1:
+            model = self._model
+            held = (
+                model.embedding.keys.data,
+                model.wide.keys.data,
+                repr(model.memory.loaded_embeddings).encode(),
+            )
+            digests = self._team.gather(np.array([xxh3_64_intdigest(it) for it in held], np.uint64))
+            if np.any(digests != digests[0]):
+                raise WarmrankError(
+                    "the workers' tables differ: all need the same release of Warmrank and the same "
+                    "files of embeddings"
+                )
+
+    def _adapted(self, lesson: Lesson, pretrained: dict[str, Pretrained]) -> Header:
+        model, settings = self._model, self._settings
         usual_rate = model.spec.usual_rate if model.dense else float(np.clip(lesson.labels.mean(), 1e-4, 1))
         first_us, last_us = lesson.span_us or (0, 0)
         model.memory.first_us = min(
@@ -113,9 +154,7 @@ class Course:
         spec = Spec(features, () if settings.model.kind == "deep" else tuple(crosses.values()), usual_rate)
         hidden = () if settings.model.kind == "wide" else settings.model.hidden
         with_factors = settings.model.factorisation_machine and bool(hidden)
-        header = Header(spec, hidden, with_factors, model.header.usual_position_weight)
-        carry_layers(model, header, self._random)
-        model.header = header
+        return Header(spec, hidden, with_factors, model.header.usual_position_weight)
 
     def _embedding_dim(self, feature: Feature, pretrained: dict[str, Pretrained]) -> int:
         settings, declared = self._settings.model, self._settings.features.declare.get(feature.name)
@@ -131,9 +170,9 @@ class Course:
         values = feature.hash_buckets or max(rows, self._discovery.distinct_values(feature), 1)
         return max(feature.embedding_dim if rows else 1, math.ceil(settings.embedding_rule * values**0.25))
 
-    def _start_from_base_rates(self) -> None:
-        model, lesson = self._model, self._lesson
-        if model.memory.loss == "logistic":
+    def _start_from_base_rates(self, lesson: Lesson | None) -> None:
+        model = self._model
+        if lesson and model.memory.loss == "logistic":
             positives = float(lesson.labels.sum())
             model.dense["bias"] = np.array(
                 np.log((positives + 1) / (len(lesson.labels) - positives + 1)), np.float32
@@ -141,6 +180,9 @@ class Course:
             if lesson.positions.any():
                 items = lesson.situation.item_of_row
                 model.dense["position"] = estimate_position_weights(items, lesson.positions, lesson.labels)
+        for name in ("bias", "position"):
+            own = model.dense[name]
+            model.dense[name] = self._team.leaders_array(own.ravel()).reshape(own.shape)
 
     def _fade_accumulators(self) -> None:
         """Left to grow, they would shrink every step until learning stalled."""
@@ -178,11 +220,19 @@ class Course:
         memory.searched_at_examples = memory.examples
         # The model knew too little during the first part of the pass for its errors to tell.
         examples, logits = (values[len(values) // 4 :] for values in self._last_pass)
+        rows, sample = self._share.sample_rows[examples], self._share.sample
+        rows, logits = self._team.joined(rows[rows >= 0]), self._team.joined(logits[rows >= 0])
+        if sample is None:
+            return
+        inputs = self._inputs
+        if sample is not self._lesson:
+            order = np.argsort(rows)
+            rows, logits, inputs = rows[order], logits[order], InputMaker(model.spec).make(sample.situation)
         predictions = probability(logits) if memory.loss == "logistic" else logits
         curvatures = predictions * (1 - predictions) if memory.loss == "logistic" else np.ones(len(logits))
         memory.proposed_crosses = [cross for cross in memory.proposed_crosses if cross in model.spec.crosses]
         limit = self._settings.features.max_proposed_crosses - len(memory.proposed_crosses)
-        errors = predictions - self._lesson.labels[examples]
+        errors = predictions - sample.labels[rows]
         memory.proposed_crosses += propose_crosses(
-            model.spec, self._inputs, examples, errors, curvatures, limit, self._random
+            model.spec, inputs, rows, errors, curvatures, limit, self._random
         )

@@ -10,11 +10,11 @@ import tensorflow as tf
 
 from trainer.batches import Batch, Lookup
 from trainer.model import Model
+from trainer.team import Gradients, RowGradients, Team, Tensor
 from warmrank_core.arrays import Array
 from warmrank_core.features.spec import SIDES, Side
 from warmrank_core.settings import ModelSettings
 
-Tensor = Any
 _EPSILON = 1e-7
 _BIAS_LEARNING_RATE = 0.05
 
@@ -22,18 +22,18 @@ _BIAS_LEARNING_RATE = 0.05
 class Network:
     """Takes the model's weights on creation, and gives them back in `store`."""
 
-    def __init__(self, model: Model, settings: ModelSettings) -> None:
-        self._model, self._settings = model, settings
+    def __init__(self, model: Model, settings: ModelSettings, team: Team) -> None:
+        self._model, self._settings, self._team = model, settings, team
         self._width = model.embedding.columns["values"].shape[1]
         self._embedding = _variables(model.embedding.columns, "values", "accumulator")
         self._wide = _variables(model.wide.columns, "values", "accumulator", "linear")
-        self._is_cross = tf.Variable(model.cross_rows().astype(np.int32))
+        self._is_cross = tf.Variable(model.cross_rows())  # a GPU can hold no variable of int32
         self._dense = {name: tf.Variable(array) for name, array in model.dense.items()}
         self._accumulators = {name: tf.Variable(array) for name, array in model.dense_accumulators.items()}
         self._compiled: Any = None
 
     def step(self, batch: Batch) -> Array:
-        """Learn from a batch. Returns its logits from before that."""
+        """Learn from a batch, and from those of the other workers. Returns its logits from before that."""
         arrays = [*batch.embedding, *batch.wide, *batch[2:]]
         if self._compiled is None:
 
@@ -73,9 +73,18 @@ class Network:
         predictions = tf.sigmoid(logits) if self._model.memory.loss == "logistic" else logits
         errors = (predictions - batch.labels) * batch.weights
         of_pooled, of_sums, of_dense = tape.gradient(logits, [pooled, sums, self._dense], errors)
-        self._update_wide(batch.wide, tf.convert_to_tensor(of_sums))
+        sparse = {"wide": _of_wide_rows(batch.wide, tf.convert_to_tensor(of_sums))}
         if of_pooled is not None:
-            self._update_embeddings(batch.embedding, embeddings, of_pooled)
+            sparse["embedding"] = _of_embedding_rows(batch.embedding, of_pooled)
+        of_dense, sparse = self._team.add_up(
+            Gradients({name: tf.convert_to_tensor(gradient) for name, gradient in of_dense.items()}, sparse)
+        )
+        self._update_wide(*sparse["wide"])
+        if of_pooled is not None:
+            rows, gradients = sparse["embedding"]
+            if rows is not batch.embedding.rows:
+                embeddings = tf.gather(self._embedding["values"], rows)
+            self._update_embeddings(rows, gradients, embeddings)
         self._update_dense(of_dense)
         return logits
 
@@ -112,10 +121,8 @@ class Network:
         total = _spread(factors[0], batch.request_of_example) + factors[1] + factors[2]
         return logits + (tf.reduce_sum(total[:, 1:] ** 2, 1) - total[:, 0]) / 2
 
-    def _update_wide(self, lookup: Lookup, of_sums: Tensor) -> None:
-        settings, (rows, places, segments) = self._settings, lookup
-        gradients = tf.math.unsorted_segment_sum(tf.gather(of_sums, segments), places, tf.size(rows))
-        kinds = tf.gather(self._is_cross, rows)
+    def _update_wide(self, rows: Tensor, gradients: Tensor) -> None:
+        settings, kinds = self._settings, tf.cast(tf.gather(self._is_cross, rows), tf.int32)
         rates = (settings.wide_learning_rate, settings.cross_learning_rate)
         for rate, chosen, of_chosen in zip(
             rates,
@@ -135,19 +142,13 @@ class Network:
                 lr_power=-0.5,
             )
 
-    def _update_embeddings(self, lookup: Lookup, embeddings: Tensor, of_pooled: Tensor) -> None:
+    def _update_embeddings(self, rows: Tensor, gradients: Tensor, embeddings: Tensor) -> None:
         """AdaGrad on the gathered rows. TensorFlow's own sparse op does the same, several times slower."""
-        gradients = tf.raw_ops.SparseSegmentMeanGrad(
-            grad=of_pooled,
-            indices=lookup.places,
-            segment_ids=lookup.segments,
-            output_dim0=tf.size(lookup.rows),
-        )
-        accumulators = tf.gather(self._embedding["accumulator"], lookup.rows) + tf.square(gradients)
+        accumulators = tf.gather(self._embedding["accumulator"], rows) + tf.square(gradients)
         steps = gradients * tf.math.rsqrt(accumulators) * self._settings.embedding_learning_rate
         for name, updated in (("accumulator", accumulators), ("values", embeddings - steps)):
             tf.raw_ops.ResourceScatterUpdate(
-                resource=self._embedding[name].handle, indices=lookup.rows, updates=updated
+                resource=self._embedding[name].handle, indices=rows, updates=updated
             )
 
     def _update_dense(self, gradients: dict[str, Tensor]) -> None:
@@ -159,11 +160,26 @@ class Network:
                 if name in ("bias", "position")
                 else self._settings.layer_learning_rate,
                 epsilon=_EPSILON,
-                grad=tf.convert_to_tensor(gradient),
+                grad=gradient,
             )
 
     def _dims(self, side: Side) -> list[int]:
         return [feature.embedding_dim for feature in self._model.spec.on(side) if feature.embedding_dim]
+
+
+def _of_wide_rows(lookup: Lookup, of_sums: Tensor) -> RowGradients:
+    rows, places, segments = lookup
+    return RowGradients(
+        rows, tf.math.unsorted_segment_sum(tf.gather(of_sums, segments), places, tf.size(rows))
+    )
+
+
+def _of_embedding_rows(lookup: Lookup, of_pooled: Tensor) -> RowGradients:
+    rows, places, segments = lookup
+    gradients = tf.raw_ops.SparseSegmentMeanGrad(
+        grad=of_pooled, indices=places, segment_ids=segments, output_dim0=tf.size(rows)
+    )
+    return RowGradients(rows, gradients)
 
 
 def _spread(of_requests: Tensor, request_of_example: Tensor) -> Tensor:

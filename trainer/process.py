@@ -1,11 +1,13 @@
 """Running `trainer.worker` in a process of its own, which takes its memory and its faults with it."""
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
@@ -18,6 +20,22 @@ from warmrank_core.settings import Settings
 _NICENESS = 10
 # A run fills large arrays once each, and with small pages spends much of its time on page faults.
 WORKER_ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+JOIN_WITHIN_S = 60
+# How the failure of a worker that is not itself at fault begins.
+LOST_TOUCH = "lost touch with"
+
+
+class Place(msgspec.Struct, frozen=True):
+    """In a team of several: where each worker listens, and which of them this is. The first leads."""
+
+    addresses: tuple[str, ...]
+    rank: int
+
+
+class Job(msgspec.Struct, frozen=True):
+    # None for a worker that follows.
+    request: Request | None
+    place: Place | None = None
 
 
 class WorkerProcess:
@@ -38,19 +56,33 @@ class WorkerProcess:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def run(self, request: Request, stop: threading.Event) -> Outcome:
+    def run(
+        self,
+        request: Request | None,
+        stop: threading.Event,
+        place: Place | None = None,
+        reason_to_end: Callable[[], str | None] = lambda: None,
+    ) -> Outcome:
         """A process does one run and is then spent."""
         assert self._process.stdin and self._process.stdout
         with suppress(BrokenPipeError):
-            os.write(self._process.stdin.fileno(), msgspec.json.encode(request) + b"\n")
+            os.write(self._process.stdin.fileno(), msgspec.json.encode(Job(request, place)) + b"\n")
         deadline = time.monotonic() + self._timeout_s
         while self.is_alive and not stop.wait(0.05):
             if time.monotonic() > deadline:
                 return Outcome("failed", f"the run was ended after {self._timeout_s:g} s (trainer.timeout_s)")
+            if reason := reason_to_end():
+                return Outcome("failed", reason)
         if self.is_alive:
             return Outcome("failed", "the trainer was stopped")
         if self._process.returncode == 0 and (lines := self._process.stdout.read().splitlines()):
             return msgspec.json.decode(lines[-1], type=Outcome)
+        if place and self._process.returncode == -signal.SIGALRM:
+            return Outcome(
+                "failed",
+                f"the workers at {', '.join(place.addresses)} did not reach each other within "
+                f"{JOIN_WITHIN_S} s; see trainer.host and trainer.port",
+            )
         if self._process.returncode < 0:
             return Outcome("failed", f"the training process was killed by signal {-self._process.returncode}")
         self._errors.seek(0)

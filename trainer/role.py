@@ -16,6 +16,7 @@ from registry.results import Scoreboard
 from registry.runs import Outcome, Request
 from registry.status import read_status
 from trainer.canary import judge_canary
+from trainer.crew import Crew
 from trainer.plan import Plan, Waiting, plan_run
 from trainer.process import WorkerProcess
 from trainer.webhook import Webhook
@@ -45,6 +46,7 @@ class TrainerRole:
         self._scoreboard = Scoreboard(self._files)
         url = settings.monitoring.webhook_url
         self._webhook = Webhook(url, stop) if url else None
+        self._crew = Crew(self._store, settings.trainer, stop)
         self._spare: WorkerProcess | None = None
         self._next_run_s: dict[str, float] = {}
         # For each lineage: what it waits for, and the lengths of the journals when that was found.
@@ -74,6 +76,9 @@ class TrainerRole:
         report = self._heartbeat.report
         if not self._heartbeat.holds_lease:
             report.activity = None
+            if self._settings.trainer.workers > 1:
+                with reporting_failure(report, "lending a worker"):
+                    self._lend_the_spare()
             return
         with reporting_failure(report, "scheduling"):
             self._keep_a_spare()
@@ -83,6 +88,14 @@ class TrainerRole:
             for name in (MAIN, *self._settings.trainer.variants):
                 if time.monotonic() >= self._next_run_s.get(name, -math.inf) and self._is_due(name):
                     self._run(Request(name))
+
+    def _lend_the_spare(self) -> None:
+        worker, report = self._keep_a_spare(), self._heartbeat.report
+        if seat := self._crew.volunteer():
+            self._spare, report.activity = None, "learning its share of a run"
+            with closing(worker):
+                self._crew.follow(worker, seat)
+            report.activity = None
 
     def _is_due(self, name: str) -> bool:
         manifest = self._manifests.head()[1]
@@ -108,12 +121,16 @@ class TrainerRole:
         report.activity = "training" if request.lineage == MAIN else f"training the variant {request.lineage}"
         with closing(self._keep_a_spare()) as worker:
             self._spare = None
-            outcome = worker.run(request, self._stop)
+            outcome = self._crew.lead(worker, request)
         report.activity = f"waiting, as runs start at least {interval_s:g} s apart"
         with reporting_failure(report, f"training {request.lineage}"):
             if outcome.outcome == "failed" and not self._stop.is_set():
                 self._next_run_s[request.lineage] = time.monotonic() + max(interval_s, _LEAST_RETRY_S)
                 raise WarmrankError(outcome.reason)
+        if outcome.index_error or outcome.outcome == "promoted":
+            with reporting_failure(report, "building retrieval indexes"):
+                if outcome.index_error:
+                    raise WarmrankError(outcome.index_error)
         return outcome
 
     def _keep_a_spare(self) -> WorkerProcess:

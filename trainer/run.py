@@ -12,10 +12,12 @@ from registry.registry import Registry
 from trainer import verdicts
 from trainer.evidence import Holdout, Served, latency_ms, prepare_to_serve
 from trainer.export import export
+from trainer.follow import brief
 from trainer.forget import drop_users
 from trainer.model import Model, load_model
 from trainer.plan import Plan, counts, has_new_orders
 from trainer.rules import strongest_rules
+from trainer.team import ALONE, Team
 from trainer.train import rows_by_feature, train
 from warmrank_core.arrays import Array
 from warmrank_core.clock import to_us
@@ -34,11 +36,17 @@ _LOOKS_TO_LAST = 2
 
 class Run:
     def __init__(
-        self, plan: Plan, tapes: Tapes, registry: Registry, settings: Settings, clock: Callable[[], int]
+        self,
+        plan: Plan,
+        tapes: Tapes,
+        registry: Registry,
+        settings: Settings,
+        clock: Callable[[], int],
+        team: Team = ALONE,
     ) -> None:
         variant = settings.trainer.variants.get(plan.request.lineage, {})
         self._plan, self._tapes, self._registry, self._clock = plan, tapes, registry, clock
-        self._settings = with_overrides(settings, variant)
+        self._settings, self._team = with_overrides(settings, variant), team
 
     def execute(self) -> Decision | None:
         """Returns what was decided, or None if another decision has made this run's candidate obsolete."""
@@ -46,6 +54,7 @@ class Run:
         folders = self._registry.state().folders
         if any(version and version not in folders for version in (plan.parent, plan.lineage.parent)):
             return None
+        brief(self._team, self._tapes, folders[plan.parent] if plan.parent else None, self._settings)
         opening = plan.lineage.parent
         try:
             live = Scorer(load_artefact(files, folders[opening])) if opening else None
@@ -53,10 +62,11 @@ class Run:
             model = load_model(files, folders[opening]) if opening else Model()
         except DamagedError as error:
             return self._discard(opening or 0, str(error))
+        self._team.meet()
 
         presence_before = {feature.name: feature.presence for feature in model.spec.features}
         drop_users(model, self._tapes.manifest.forgotten_users)
-        trained = train(model, self._tapes, plan.train, self._settings)
+        trained = train(model, self._tapes, plan.train, self._settings, team=self._team)
         holdout = Holdout(self._tapes, plan.holdout)
         served = prepare_to_serve(model, export(model), trained, holdout, self._settings.serving.int8)
         evidence = self._evidence(model, served, live, holdout, presence_before)

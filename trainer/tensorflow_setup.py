@@ -16,4 +16,10 @@ def load_tensorflow(threads: int) -> None:
     with suppress(RuntimeError):
         tf.config.threading.set_intra_op_parallelism_threads(threads)
         tf.config.threading.set_inter_op_parallelism_threads(1)
+        # Listing GPUs takes none of their memory. A run takes what it needs of the first, when it needs it.
+        if gpus := tf.config.list_physical_devices("GPU"):
+            tf.config.set_visible_devices(gpus[0], "GPU")
+            tf.config.experimental.set_memory_growth(gpus[0], True)
+            # Its rounding would set the network's scores apart from those that are served.
+            tf.config.experimental.enable_tensor_float_32_execution(False)
     collect_rarely()

@@ -2,7 +2,7 @@
 
 import gc
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +11,13 @@ import pyarrow as pa
 from registry.records import FeatureRows
 from trainer.layers import drop_layers
 from trainer.learn import Course
-from trainer.lesson import from_examples
 from trainer.model import Model
+from trainer.share import Chunk, own, read_share
+from trainer.team import ALONE, Team
 from trainer.vocabulary import RowChanges, count_by_owner
 from warmrank_core.arrays import Array
 from warmrank_core.columns import to_numpy
-from warmrank_core.examples.reader import Examples, in_chunks
+from warmrank_core.examples.reader import Examples
 from warmrank_core.examples.tapes import Tapes
 from warmrank_core.features.spec import cross_name
 from warmrank_core.settings import Settings
@@ -37,29 +38,39 @@ class Trained(NamedTuple):
 def train(
     model: Model,
     tapes: Tapes,
-    labels: pa.Table,
+    labels: pa.Table | None,
     settings: Settings,
     on_progress: Callable[[int], None] | None = None,
+    team: Team = ALONE,
 ) -> Trained:
-    """One pass: a second over the same clicks only memorises them."""
+    """One pass: a second over the same clicks only memorises them. Only a team's leader needs the outline."""
     if not settings.model.carry_layers:
         drop_layers(model)
     changes: RowChanges = defaultdict(Counter)
-    parts, sizes = [labels], to_numpy(labels["examples"])
-    first = int(len(labels) * _FIRST_SHARE)
-    if not model.memory.examples and _MIN_FIRST_EXAMPLES <= sizes[:first].sum() < CHUNK_EXAMPLES:
-        parts = [labels.slice(0, first), labels.slice(first)]
-    for examples in (chunk for part in parts for chunk in in_chunks(tapes, part, CHUNK_EXAMPLES)):
-        course = Course(model, from_examples(examples, settings.model.action_weights), settings, changes)
+    columns = (np.zeros(0) if labels is None else to_numpy(labels[name]) for name in ("position", "examples"))
+    whole = Chunk(*(team.leaders_array(column.astype(np.int64)) for column in columns))
+    for chunk in _chunks(whole, not model.memory.examples):
+        lesson, share = read_share(tapes, chunk, team, settings.model.action_weights)
+        course = Course(model, lesson, settings, changes, share)
         course.study()
-        probed = min(_PROBE_REQUESTS, len(examples.impressions))
-        probe_logits = course.logits(np.arange(examples.offsets[-1 - probed], len(examples)))
+        probe = Chunk(*(own(column, team)[-_PROBE_REQUESTS:] for column in chunk))
+        probe_logits = course.logits(np.arange(len(lesson.labels) - probe.sizes.sum(), len(lesson.labels)))
         course.finish()
         if on_progress:
-            on_progress(len(examples))
-        del course, examples
+            on_progress(share.examples)
+        del course, lesson, share
         gc.collect()  # TensorFlow's graphs hold their copies of the tables in reference cycles
-    return Trained(changes, Examples(tapes, to_numpy(labels["position"])[-probed:]), probe_logits)
+    team.part()
+    return Trained(changes, Examples(tapes, probe.positions), probe_logits)
+
+
+def _chunks(whole: Chunk, is_new_model: bool) -> Iterator[Chunk]:
+    first = int(len(whole.sizes) * _FIRST_SHARE)
+    is_cut = is_new_model and _MIN_FIRST_EXAMPLES <= whole.sizes[:first].sum() < CHUNK_EXAMPLES
+    for positions, sizes in zip(*(np.split(it, [first] if is_cut else []) for it in whole), strict=True):
+        ends = np.cumsum(sizes)
+        starts = np.flatnonzero(np.diff((ends - 1) * -(-ends[-1] // CHUNK_EXAMPLES) // ends[-1])) + 1
+        yield from map(Chunk, np.split(positions, starts), np.split(sizes, starts))
 
 
 def rows_by_feature(model: Model, changes: RowChanges) -> tuple[FeatureRows, ...]:

@@ -4,12 +4,15 @@ import importlib
 import os
 import sys
 import threading
+from contextlib import nullcontext
 
 import msgspec
 
 from registry.registry import Registry
 from registry.runs import Outcome, Request
 from trainer.plan import Waiting, plan_run
+from trainer.process import Job, Place
+from trainer.team import ALONE
 from trainer.tensorflow_setup import load_tensorflow
 from warmrank_core.clock import now_us
 from warmrank_core.errors import WarmrankError
@@ -19,7 +22,8 @@ from warmrank_core.settings import Settings
 from warmrank_core.storage.backends import open_files, open_store
 
 
-def run_once(settings: Settings, request: Request) -> Outcome:
+def run_once(settings: Settings, request: Request, place: Place | None = None) -> Outcome:
+    from trainer.cluster import joining
     from trainer.retrieval.build import add_indexes
     from trainer.run import Run
 
@@ -28,16 +32,29 @@ def run_once(settings: Settings, request: Request) -> Outcome:
     plan = plan_run(tapes, registry, settings, request)
     if isinstance(plan, Waiting):
         return Outcome("waited", f"waiting for {plan.reason}")
-    decision = Run(plan, tapes, registry, settings, now_us).execute()
+    with joining(place) if place else nullcontext(ALONE) as team:
+        decision = Run(plan, tapes, registry, settings, now_us, team).execute()
     if decision is None:
         return Outcome("waited", "another decision was made during the run, so its candidate was dropped")
-    reason = decision.reason
     if decision.version and decision.record and decision.record.status == "promoted":
         try:
             add_indexes(decision.version, registry, open_tapes(files), open_store(settings), settings, now_us)
         except Exception as error:  # the decision stands, whatever went wrong after it
-            reason += f"; its retrieval indexes could not be built: {error}"
-    return Outcome(decision.kind, reason, decision.version)
+            reason = f"{decision.reason}; its retrieval indexes could not be built: {error}"
+            return Outcome(decision.kind, reason, decision.version, index_error=str(error) or repr(error))
+    return Outcome(decision.kind, decision.reason, decision.version)
+
+
+def do(job: Job, settings: Settings) -> Outcome:
+    from trainer.cluster import joining
+    from trainer.follow import follow
+
+    if job.request:
+        return run_once(settings, job.request, job.place)
+    assert job.place
+    with joining(job.place) as team:
+        follow(team, open_files(settings))
+    return Outcome("learned", "its share of the run")
 
 
 def _exit_with_parent() -> None:
@@ -48,13 +65,13 @@ def _exit_with_parent() -> None:
 def main() -> None:
     settings = load_settings()
     load_tensorflow(settings.trainer.threads)
-    importlib.import_module("trainer.run")
-    importlib.import_module("trainer.retrieval.build")
+    for module in ("trainer.run", "trainer.cluster", "trainer.retrieval.build"):
+        importlib.import_module(module)
     if not (line := sys.stdin.readline()):
         os._exit(0)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     try:
-        outcome = run_once(settings, msgspec.json.decode(line, type=Request))
+        outcome = do(msgspec.json.decode(line, type=Job), settings)
     except WarmrankError as error:
         outcome = Outcome("failed", str(error))
     print(msgspec.json.encode(outcome).decode(), flush=True)

@@ -1,0 +1,99 @@
+"""A team of several workers, which speak through the collectives of `tf.distribute`."""
+
+import os
+import re
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import numpy as np
+import tensorflow as tf
+
+from trainer.process import JOIN_WITHIN_S, LOST_TOUCH, Place
+from trainer.team import Gradients, RowGradients, Team, Tensor
+from warmrank_core.arrays import Array
+from warmrank_core.errors import WarmrankError
+
+
+class Cluster(Team):
+    """Each worker has its own variables, which stay equal because all apply the same sums.
+
+    Mirrored variables would be sent whole from the leader for every chunk. The strategy is given no GPU, so
+    messages pass through the host's memory wherever the rest of the step runs.
+    """
+
+    def __init__(self, addresses: Sequence[str], rank: int) -> None:
+        """Blocks until all have joined. It must be this process's first use of TensorFlow's runtime."""
+        self.size, self.rank = len(addresses), rank
+        resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
+            tf.train.ClusterSpec({"worker": list(addresses)}), task_type="worker", task_id=rank
+        )
+        self._strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver)
+        self._gather = tf.function(
+            lambda words: self._strategy.run(_gathered, (words,)), autograph=False
+        ).get_concrete_function(tf.TensorSpec([None], tf.int64))
+
+    def gather(self, array: Array) -> list[Array]:
+        # Collectives know few types, so an array travels as its length and its bytes.
+        def size(length: int) -> int:
+            return 1 + -(-length * array.itemsize // 8)
+
+        words = np.zeros(size(len(array)), np.int64)
+        words[0], words[1:].view(array.dtype)[: len(array)] = len(array), array
+        words, arrays = self._gather(tf.constant(words)).numpy(), []
+        while len(words):
+            arrays.append(words[1:].view(array.dtype)[: words[0]])
+            words = words[size(int(words[0])) :]
+        return arrays
+
+    def add_up(self, gradients: Gradients) -> Gradients:
+        def exchange() -> Gradients:
+            dense = {name: tf.identity(gradient) for name, gradient in gradients.dense.items()}
+            return Gradients(
+                tf.distribute.get_replica_context().all_reduce(tf.distribute.ReduceOp.SUM, dense),
+                {table: _added_by_row(*own) for table, own in gradients.sparse.items()},
+            )
+
+        added: Gradients = self._strategy.run(exchange)
+        return added
+
+    def part(self) -> None:
+        # Whoever gets through knows that all are done, and may end before the others have heard so.
+        with suppress(tf.errors.OpError):
+            self.meet()
+
+
+@contextmanager
+def joining(place: Place) -> Iterator[Team]:
+    """The team of a run. It can be joined once in a process."""
+    addresses = place.addresses
+    os.environ["no_grpc_proxy"] = ",".join(address.rpartition(":")[0].strip("[]") for address in addresses)  # noqa: SIM112
+    try:
+        # TensorFlow would wait for ever, and holds the interpreter's lock while it does.
+        signal.alarm(JOIN_WITHIN_S)
+        cluster = Cluster(addresses, place.rank)
+        signal.alarm(0)
+        with tf.device(f"/job:worker/task:{place.rank}"):
+            yield cluster
+    except tf.errors.OpError as error:
+        if not re.search("Collective ops is aborted|GRPC", error.message):
+            raise
+        others = {int(rank) for rank in re.findall(r"/task:(\d+)", error.message)} - {place.rank}
+        whom = ", ".join(addresses[rank] for rank in sorted(others)) or "the other workers"
+        raise WarmrankError(f"{LOST_TOUCH} {whom}") from None
+
+
+def _gathered(tensor: Tensor) -> Tensor:
+    """TensorFlow crashes if every worker's tensor is empty."""
+    return tf.distribute.get_replica_context().all_gather(tf.identity(tensor), axis=0)
+
+
+def _added_by_row(rows: Tensor, gradients: Tensor) -> RowGradients:
+    """Only the rows in use travel, with their gradients, after a row -1 that keeps the message non-empty."""
+    shape = gradients.shape[1:]
+    numbers = tf.bitcast(tf.concat([[-1], rows], 0), tf.float32)
+    padded = tf.pad(tf.reshape(gradients, (-1, shape.num_elements())), [[1, 0], [0, 0]])
+    gathered = _gathered(tf.concat([numbers[:, None], padded], 1))
+    distinct, places = tf.unique(tf.bitcast(gathered[:, 0], tf.int32))
+    sums = tf.math.unsorted_segment_sum(gathered[:, 1:], places, tf.size(distinct))
+    return RowGradients(distinct[1:], tf.reshape(sums[1:], (-1, *shape)))
