@@ -9,6 +9,7 @@ from warmrank.logs.block import Block, cell_text
 from warmrank.logs.column_types import ColumnType, TypeSurvey, as_records, read_column
 from warmrank.logs.formats import read_blocks
 from warmrank.logs.names import Namer
+from warmrank.logs.option_use import OptionUse
 from warmrank.logs.source import Source
 from warmrank_core.settings import FileSettings
 
@@ -24,8 +25,8 @@ class FlatTable:
 
 def read_flat(path: str, options: FileSettings, like: Mapping[str, str] | None = None) -> FlatTable:
     """`like` holds the training file's types: this file must have those columns, bar the label."""
-    source, like = Source(path), like or {}
-    namer = Namer(source, options, spellings=like)
+    source, like, use = Source(path), like or {}, OptionUse(options)
+    namer = Namer(source, options, use, spellings=like)
     survey = TypeSurvey(source, namer)
     for block in namer.named(read_blocks(source)):
         _stop_at_first(source, block.refused)
@@ -37,6 +38,8 @@ def read_flat(path: str, options: FileSettings, like: Mapping[str, str] | None =
         raise source.error(
             f'there is no column "{absent[0]}"; its columns are {", ".join(survey.columns[:40])}'
         )
+    if not like:
+        use.warn()
     types = {name: survey.column_type(name, like.get(name)) for name in survey.columns}
     rows = _rows(source, namer.named(read_blocks(source)), types, None if like else options.label)
     return FlatTable({name: column_type.name for name, column_type in types.items()}, rows)

@@ -10,6 +10,7 @@ import numpy as np
 from warmrank.logs.feature_summaries import summarise_features
 from warmrank.logs.inspection import Delays, FileSummary, Inspection, Refusal, describe
 from warmrank.logs.matches import match_actions
+from warmrank.logs.option_use import OptionUse
 from warmrank.logs.read import read_log
 from warmrank.logs.sample import LogSample, action_name
 from warmrank_core.clock import iso
@@ -27,8 +28,8 @@ _WINDOW_MARGIN = 1.25
 
 
 def inspect_logs(sources: Sequence[str], settings: Settings) -> Inspection:
-    tally = _Tally()
-    files = [tally.read(source, settings.files) for source in sources]
+    tally, use = _Tally(), OptionUse(settings.files)
+    files = [tally.read(source, settings.files, use) for source in sources]
     sample = tally.sample
     matches = match_actions(sample, settings.join)
     shown = [item_id for request in sample.requests.entries.values() for item_id in request.shown]
@@ -55,7 +56,7 @@ def inspect_logs(sources: Sequence[str], settings: Settings) -> Inspection:
         outside_window_share=_share(matches.outside_window, matches.actions),
         catalogue_share=_share(sum(in_catalogue), len(in_catalogue)),
         features=summarise_features(sample, matches.positives),
-        notes=[],
+        notes=use.notes(),
     )
     inspection.notes.extend(_notes(inspection, sample))
     return inspection
@@ -85,9 +86,9 @@ class _Tally:
         self.actions: Counter[str] = Counter()
         self.span_us: tuple[int, int] | None = None
 
-    def read(self, source: str, options: FileSettings) -> FileSummary:
+    def read(self, source: str, options: FileSettings, use: OptionUse) -> FileSummary:
         summary = FileSummary(source, {}, 0, [])
-        for chunk in read_log(source, options):
+        for chunk in read_log(source, options, use):
             refused = list(chunk.refused)
             for value, line in zip(chunk.events, chunk.lines, strict=True):
                 try:

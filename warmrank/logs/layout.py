@@ -10,7 +10,8 @@ from typing import Any
 from warmrank.logs import cells, contract_cells
 from warmrank.logs.block import Block
 from warmrank.logs.column_types import ColumnType, TypeSurvey
-from warmrank.logs.names import CONTRACT_COLUMNS, Namer, loosely
+from warmrank.logs.names import CONTRACT_COLUMNS, Namer
+from warmrank.logs.option_use import OptionUse, loosely
 from warmrank.logs.sides import SideSurvey
 from warmrank.logs.source import KINDS, Source
 from warmrank.logs.time_column import TimeSurvey
@@ -42,16 +43,16 @@ class Layout:
     needs_row_ids: bool
 
 
-def survey_layout(source: Source, options: FileSettings, blocks: Iterable[Block]) -> Layout:
-    survey = _Survey(source, options)
+def survey_layout(source: Source, options: FileSettings, use: OptionUse, blocks: Iterable[Block]) -> Layout:
+    survey = _Survey(source, options, use)
     for block in survey.namer.named(blocks):
         survey.add(block)
     return survey.layout()
 
 
 class _Survey:
-    def __init__(self, source: Source, options: FileSettings) -> None:
-        self.namer = Namer(source, options)
+    def __init__(self, source: Source, options: FileSettings, use: OptionUse) -> None:
+        self.namer = Namer(source, options, use)
         self._source = source
         self._label = options.label if source.kind in (None, "impression") else None
         self._types = TypeSurvey(source, self.namer)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from warmrank.logs.block import Block
+from warmrank.logs.option_use import OptionUse, loosely
 from warmrank.logs.source import Source
 from warmrank_core.settings import FileSettings
 
@@ -24,18 +25,17 @@ _CONTRACT_NAMES = frozenset().union(*CONTRACT_COLUMNS.values())
 _INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|")
 
 
-def loosely(name: str) -> str:
-    """`Item ID`, `itemId` and `item_id` are one name."""
-    return re.sub(r"[\s_-]+", "", name).casefold()
-
-
 class Namer:
     """Gives a file's columns their names, and drops those that are ignored."""
 
     def __init__(
-        self, source: Source, options: FileSettings, spellings: Iterable[str] = _CONTRACT_NAMES
+        self,
+        source: Source,
+        options: FileSettings,
+        use: OptionUse,
+        spellings: Iterable[str] = _CONTRACT_NAMES,
     ) -> None:
-        self._source = source
+        self._source, self._use = source, use
         self._rename = {loosely(theirs): ours for theirs, ours in options.rename.items()}
         self._ignore = set(map(loosely, options.ignore))
         self._types = {loosely(name): kind for name, kind in options.types.items()}
@@ -59,6 +59,7 @@ class Namer:
     def name(self, theirs: str) -> str | None:
         key = loosely(theirs)
         ours = self._rename.get(key, theirs.strip())
+        self._use.meet(theirs, ours)
         if self._label and loosely(self._label) in (key, loosely(ours)):
             return self._label
         if {key, loosely(ours)} & self._ignore or _INDEX.fullmatch(ours):
@@ -68,8 +69,10 @@ class Namer:
     def feature(self, theirs: str) -> str | None:
         """A key inside a `features` object keeps its spelling, unless an option names it."""
         key = loosely(theirs)
-        dropped = key in self._ignore or (self._label and key == loosely(self._label))
-        return None if dropped else self._rename.get(key, theirs)
+        ours = self._rename.get(key, theirs)
+        self._use.meet(theirs, ours)
+        dropped = {key, loosely(ours)} & self._ignore or (self._label and key == loosely(self._label))
+        return None if dropped else ours
 
     def declared_type(self, ours: str) -> str | None:
         """What `--type` says of a column, under its old name or its new one."""

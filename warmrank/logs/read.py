@@ -7,6 +7,7 @@ from operator import itemgetter
 from warmrank.logs.block import BLOCK_ROWS
 from warmrank.logs.formats import read_blocks
 from warmrank.logs.layout import survey_layout
+from warmrank.logs.option_use import OptionUse
 from warmrank.logs.source import Source
 from warmrank.logs.table_events import TableEvents
 from warmrank_core.settings import FileSettings
@@ -26,16 +27,24 @@ class Chunk:
     progress: float
 
 
-def read_log(source: str, options: FileSettings) -> Iterator[Chunk]:
+def read_files(sources: Sequence[str], options: FileSettings) -> Iterator[Chunk]:
+    """The files of one command. After the last, it warns of each option that found no column."""
+    use = OptionUse(options)
+    for source in sources:
+        yield from read_log(source, options, use)
+    use.warn()
+
+
+def read_log(source: str, options: FileSettings, use: OptionUse | None = None) -> Iterator[Chunk]:
     """Reads `FILE` or `KIND:FILE`. A table is read twice, so that its faults come before any event."""
-    file = Source(source)
+    file, use = Source(source), use or OptionUse(options)
     pass_events = not (options.rename or options.ignore or options.types or options.time_format)
     table: TableEvents | None = None
     nothing_yet = True
     for block in read_blocks(file, pass_events):
         events, lines, refused = block.events, block.event_lines, block.refused
         if block.lines:
-            table = table or TableEvents(survey_layout(file, options, read_blocks(file, pass_events)))
+            table = table or TableEvents(survey_layout(file, options, use, read_blocks(file, pass_events)))
             made, faults = table.of(block)
             numbered = sorted([*zip(lines, events, strict=True), *made], key=itemgetter(0))
             events, lines = [event for _, event in numbered], [line for line, _ in numbered]
