@@ -1,24 +1,24 @@
 """A lesson as table rows, cut into the batches that the network steps on."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from trainer.lesson import Lesson
 from trainer.vocabulary import Rows
-from warmrank_core.arrays import Array, factorise, kernel, run_starts
+from warmrank_core.arrays import Array, kernel, run_starts
 from warmrank_core.features.inputs import Inputs
 from warmrank_core.features.spec import SIDES, Spec
 from warmrank_core.model.artefact import LAST_POSITION
 
 
 class Lookup(NamedTuple):
-    """Distinct rows of a table; and for each use, which of them it is and the sum or mean it goes into."""
+    """A sparse matrix from some of the lesson's rows of a table to the segments that sum or average them."""
 
     rows: Array
-    places: Array
-    segments: Array
+    # For each use of a row: its segment and its place in `rows`; and what it is multiplied by.
+    cells: Array
+    shares: Array
 
 
 class Batch(NamedTuple):
@@ -36,37 +36,29 @@ class Batch(NamedTuple):
 
 
 class Batcher:
-    def __init__(
-        self, spec: Spec, lesson: Lesson, inputs: Inputs, embedding: list[Rows], wide: list[Rows]
-    ) -> None:
-        self._lesson, self._inputs, self._embedding, self._wide = lesson, inputs, embedding, wide
+    def __init__(self, spec: Spec, lesson: Lesson, inputs: Inputs, embedding: Rows, wide: Rows) -> None:
+        self._lesson, self._inputs, self.embedding, self.wide = lesson, inputs, embedding, wide
         self._embedded = [sum(bool(feature.embedding_dim) for feature in spec.on(side)) for side in SIDES]
         self._positions = np.minimum(lesson.positions, LAST_POSITION).astype(np.int32)
+        self._places = np.full(max(len(embedding.in_use), len(wide.in_use)), -1, np.int32)
 
-    def batches(self, examples: Array, weights: Array, size: int) -> Iterator[Batch]:
-        """These examples in this order, in batches of equal size but for rounding."""
-        for chosen in np.array_split(examples, max(1, -(-len(examples) // size))):
-            yield self._batch(chosen, weights[chosen])
-
-    def _batch(self, examples: Array, weights: Array) -> Batch:
+    def batch(self, examples: Array, weights: Array) -> Batch:
         requests, items = self._inputs.picks[0, examples], self._inputs.picks[1, examples]
         is_first = run_starts(requests)
         picks = (requests[is_first], items, examples, examples)
         embedding, wide, first = [], [], 0
         for number, (block, picked) in enumerate(zip(self._inputs[:4], picks, strict=True)):
-            layout = block.offsets, block.features, picked
-            columns = block.features if len(self._wide[number].codes) else 0
-            wide.append(
-                _uses(*layout, self._wide[number].codes, columns, False, len(picks[0]) if number else 0)
-            )
+            layout, codes = (block.offsets, block.features, picked), self.wide.codes[number]
+            columns = block.features if len(codes) else 0
+            wide.append(_uses(*layout, codes, columns, False, len(picks[0]) if number else 0))
             if number < len(SIDES):
                 embedding.append(
-                    _uses(*layout, self._embedding[number].codes, self._embedded[number], True, first)
+                    _uses(*layout, self.embedding.codes[number], self._embedded[number], True, first)
                 )
                 first += len(picked) * self._embedded[number]
         return Batch(
-            _lookup(embedding, self._embedding[0].rows),
-            _lookup(wide, self._wide[0].rows),
+            self._lookup(embedding),
+            self._lookup(wide),
             self._inputs.query.numbers.take(picks[0], axis=0),
             self._inputs.item.numbers.take(items, axis=0),
             self._inputs.pair.numbers.take(examples, axis=0),
@@ -76,27 +68,54 @@ class Batcher:
             weights,
         )
 
-
-def _lookup(uses: list[tuple[Array, Array]], rows: Array) -> Lookup:
-    codes, segments = map(np.concatenate, zip(*uses, strict=True))
-    distinct_codes, places = factorise(codes)
-    return Lookup(rows[distinct_codes], places.astype(np.int32), segments)
+    def _lookup(self, uses: list[tuple[Array, Array]]) -> Lookup:
+        cells, shares = map(np.concatenate, zip(*uses, strict=True))
+        rows = _distinct_codes(cells, self._places)
+        rows.sort()  # so that the table is read front to back
+        _codes_to_places(cells, rows, self._places)
+        return Lookup(rows, cells, shares)
 
 
 @kernel
 def _uses(
     offsets: Array, features: int, picked: Array, codes: Array, columns: int, by_column: bool, first: int
 ) -> tuple[Array, Array]:
-    """The codes in the first `columns` features of the picked rows, with a segment per row or per feature."""
+    """The codes in the picked rows' first `columns` features: a mean for each feature, or a sum for each row.
+
+    Returns each one's segment and code, and its share.
+    """
     size = 0
     for row in picked:
         size += offsets[row * features + columns] - offsets[row * features]
-    used, segments, count = np.empty(size, np.int64), np.empty(size, np.int32), 0
+    cells, shares, count = np.empty((size, 2), np.int32), np.empty(size, np.float32), np.uint64(0)
     per_row, step = (columns, 1) if by_column else (min(columns, 1), columns)
     for number, row in enumerate(picked):
         for part in range(per_row):
-            cell = row * features + part
-            for code in codes[offsets[cell] : offsets[cell + step]]:
-                used[count], segments[count] = code, first + number * per_row + part
-                count += code >= 0
-    return used[:count], segments[:count]
+            start, end = offsets[row * features + part], offsets[row * features + part + step]
+            segment, share = first + number * per_row + part, 1 / (end - start) if by_column else 1
+            for position in range(np.uint64(start), np.uint64(end)):
+                cells[count, 0], cells[count, 1], shares[count] = segment, codes[position], share
+                count += np.uint64(codes[position] >= 0)
+    return cells[:count], shares[:count]
+
+
+@kernel
+def _distinct_codes(cells: Array, places: Array) -> Array:
+    """`places` is -1 for every code, until `_codes_to_places` makes it so again."""
+    found, count = np.empty(len(cells), np.int32), np.uint64(0)
+    for use in range(len(cells)):
+        code = np.uint32(cells[use, 1])
+        found[count] = code
+        count += np.uint64(places[code] < 0)
+        places[code] = 0
+    return found[:count]
+
+
+@kernel
+def _codes_to_places(cells: Array, codes: Array, places: Array) -> None:
+    for place, code in enumerate(codes):
+        places[code] = place
+    for use in range(len(cells)):
+        cells[use, 1] = places[np.uint32(cells[use, 1])]
+    for code in codes:
+        places[code] = -1

@@ -12,7 +12,7 @@ from trainer.discover import Discovery
 from trainer.layers import INITIAL_ACCUMULATOR, carry_layers
 from trainer.lesson import Lesson
 from trainer.model import Model
-from trainer.network import Network
+from trainer.network import Network, architecture_of
 from trainer.positions import estimate_position_weights
 from trainer.pretrained import Pretrained, apply_pretrained, freeze, read_pretrained
 from trainer.propose import propose_crosses
@@ -53,8 +53,12 @@ class Course:
         settings: Settings,
         changes: RowChanges | None = None,
         share: Share | None = None,
+        network: Network | None = None,
     ) -> None:
-        """Until the first step the model scores as it did, provided that its features are unchanged."""
+        """Until the first step the model scores as it did, provided that its features are unchanged.
+
+        The `network` of an earlier course with the same settings spares TensorFlow a new graph.
+        """
         self._model, self._lesson, self._settings = model, lesson, settings
         self._share = share or undivided(lesson)
         self._team, sample = self._share.team, self._share.sample
@@ -72,12 +76,15 @@ class Course:
 
         self._inputs = InputMaker(model.spec).make(lesson.situation)
         embedding = embedding_rows(model, self._inputs, settings, self.changes, self._team)
-        self._wide_rows = wide_rows(model, self._inputs, settings, self.changes, self._team)
+        wide = wide_rows(model, self._inputs, settings, self.changes, self._team)
         self._check_agreement()
-        self.batcher = Batcher(model.spec, lesson, self._inputs, embedding, self._wide_rows)
+        self.batcher = Batcher(model.spec, lesson, self._inputs, embedding, wide)
         self._fade_accumulators()
         freeze(model, settings.features)
-        self._network = Network(model, settings.model, self._team)
+        if network is None or network.architecture != architecture_of(model):
+            network = Network(model, settings.model, self._team)
+        self.network = network
+        self.network.load(model, self.batcher)
         self._last_pass: tuple[Array, Array] = np.zeros(0, np.int64), np.zeros(0, np.float32)
 
     def study(self, examples: Array | None = None) -> None:
@@ -101,22 +108,18 @@ class Course:
 
     def finish(self) -> None:
         model, sample = self._model, self._share.sample
-        self._network.store()
+        self.network.store(model, self.batcher)
         model.memory.examples += self._share.examples
         self._search_for_crosses()
         if sample:
             usual = model.dense["position"][np.minimum(sample.positions, LAST_POSITION)].mean()
             model.header = replace(model.header, usual_position_weight=float(usual))
-            name_strongest_terms(model, self._lesson, self._inputs, self._wide_rows)
+            name_strongest_terms(model, self._lesson, self._inputs, self.batcher.wide)
 
     def _step_through(self, examples: Array, weights: Array, steps: int) -> Array:
         """Every worker takes as many steps, even if some of its batches are empty."""
-        batches = (
-            batch
-            for part in np.array_split(examples, steps)
-            for batch in self.batcher.batches(part, weights, max(1, len(part)))
-        )
-        return np.concatenate(list(map(self._network.step, batches)))
+        batches = (self.batcher.batch(part, weights[part]) for part in np.array_split(examples, steps))
+        return np.concatenate(list(map(self.network.step, batches)))
 
     def _check_agreement(self) -> None:
         """Gradients travel by row number, so a worker with other rows would spoil the model unnoticed."""
@@ -199,16 +202,6 @@ class Course:
             name: array * fading + (1 - fading) * np.float32(INITIAL_ACCUMULATOR)
             for name, array in model.dense_accumulators.items()
         }
-        # FTRL recomputes a weight from its slots, so the linear slot is solved for the weight that stands.
-        weights, accumulator, linear = (
-            model.wide.columns[name] for name in ("values", "accumulator", "linear")
-        )
-        rates = np.where(model.cross_rows(), settings.cross_learning_rate, settings.wide_learning_rate)
-        curvature = np.sqrt(accumulator) / rates + 2 * settings.wide_l2
-        resting = np.clip(linear, -settings.wide_l1, settings.wide_l1)
-        linear[:] = np.where(
-            weights == 0, resting, -weights * curvature - np.sign(weights) * settings.wide_l1
-        )
 
     def _search_for_crosses(self) -> None:
         """Each time the lineage's examples have doubled. What is found is used from the next lesson on."""

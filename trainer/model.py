@@ -47,9 +47,9 @@ class Model:
     def spec(self) -> Spec:
         return self.header.spec
 
-    def cross_rows(self) -> Array:
-        """A mask over the wide table."""
-        return among(self.wide.columns["owner"], field_keys(list(map(cross_name, self.spec.crosses))))
+    def are_crosses(self, wide_rows: Array) -> Array:
+        owners = self.wide.columns["owner"][wide_rows]
+        return among(owners, field_keys(list(map(cross_name, self.spec.crosses))))
 
     def is_finite(self) -> bool:
         arrays = (self.embedding.columns["values"], self.wide.columns["values"], *self.dense.values())

@@ -6,6 +6,7 @@ import numpy as np
 
 from warmrank_core.arrays import Array, factorise, kernel
 from warmrank_core.features.crosses import Crosser
+from warmrank_core.features.encode import Encoded
 from warmrank_core.features.inputs import Inputs
 from warmrank_core.features.situation import USER_ID
 from warmrank_core.features.spec import SIDES, Feature, Spec
@@ -17,6 +18,8 @@ _KEY_BUDGET = 8_000_000
 _MAX_KEYS_A_ROW = 32
 _SHRINKAGE = 10.0
 _MIN_Z = 3.0
+# Crosses two features whose keys have been taken out, which is quicker than finding them anew for each pair.
+_OF_TWO = Crosser([SIDES[:2]], {side: [Feature(side, side, "category")] for side in SIDES})
 
 
 def propose_crosses(
@@ -36,25 +39,25 @@ def propose_crosses(
     picks, features = np.ascontiguousarray(inputs.picks[:, rows]), {side: spec.on(side) for side in SIDES}
     first_half = picks[0] % 2 == 0
 
-    def steps(cross: tuple[str, ...], errors: Array) -> tuple[Array, int]:
+    def steps(crossed: Encoded, errors: Array) -> Array:
         """The change in each row's logit that the cross's weights make, when fitted on the other half."""
-        crossed = Crosser([cross], features).cross(inputs[:3], picks)
         values, codes = factorise(crossed.keys)
-        return _cross_fitted(crossed.offsets, codes, len(values), first_half, errors, curvatures), len(codes)
+        return _cross_fitted(crossed.offsets, codes, len(values), first_half, errors, curvatures)
 
     # What single features can still explain is taken out first, so that no cross gets the credit.
-    keys_a_row = {}
-    for feature in spec.features:
-        step, keys = steps((feature.name,), errors)
-        keys_a_row[feature.name] = keys / len(rows)
+    alone = {f.name: Crosser([(f.name,)], features).cross(inputs[:3], picks) for f in spec.features}
+    for crossed in alone.values():
+        step = steps(crossed, errors)
         errors = errors + curvatures * step * _best_scale(step, errors, curvatures)
+    keys_a_row = {name: len(crossed.keys) / len(rows) for name, crossed in alone.items()}
 
+    own_rows = np.tile(np.arange(len(rows)), (len(SIDES), 1))
     found, spent = [], 0
     for pair in _candidates(spec, keys_a_row, random):
         if spent > _KEY_BUDGET:
             break
-        step, keys = steps(pair, errors)
-        spent += keys
+        crossed = _OF_TWO.cross([alone[name] for name in (*pair, pair[0])], own_rows)
+        step, spent = steps(crossed, errors), spent + len(crossed.keys)
         by_request = np.bincount(picks[0], -errors * step)
         # The halves vouch for each other, which doubles the variance.
         z = by_request.sum() / np.sqrt(2 * np.square(by_request).sum() + 1e-12)
@@ -67,7 +70,7 @@ def propose_crosses(
 def _cross_fitted(
     offsets: Array, codes: Array, values: int, first_half: Array, errors: Array, curvatures: Array
 ) -> Array:
-    """Each row's mean of its values' weights, a weight being one Newton step on the other half of the rows."""
+    """Each row's mean of its values' weights, each one Newton step on the other half of the rows."""
     sums, steps = np.zeros((values, 2, 2)), np.zeros(len(errors))
     for row in range(len(steps)):
         half = int(first_half[row])

@@ -19,18 +19,18 @@ _NAMED, _LISTED = 30, 10
 _KEYS_SEARCHED = 5_000_000
 
 
-def name_strongest_terms(model: Model, lesson: Lesson, inputs: Inputs, wide_rows: list[Rows]) -> None:
+def name_strongest_terms(model: Model, lesson: Lesson, inputs: Inputs, wide_rows: Rows) -> None:
     strongest = np.concatenate(_strongest(model))
     keys, known = model.wide.keys[strongest].tolist(), model.memory.term_names
     names = {key: known[key] for key in keys if key in known}
     unnamed = strongest[[key not in names for key in keys]]
-    examples = []
-    for encoded, (codes, moved), picks in zip(
-        inputs[:4], wide_rows, (*inputs.picks, inputs.picks[2]), strict=True
+    examples, is_unnamed = [], np.append(among(wide_rows.in_use, unnamed), False)
+    for encoded, codes, picks in zip(
+        inputs[:4], wide_rows.codes, (*inputs.picks, inputs.picks[2]), strict=True
     ):
         # A strong term is a frequent one, so the latest keys are enough to find it in.
         first = max(0, len(codes) - _KEYS_SEARCHED)
-        found = first + np.flatnonzero(among(moved, unnamed)[codes[first:]])
+        found = first + np.flatnonzero(is_unnamed[codes[first:]])
         examples += position_in(
             locate(encoded, found[factorise_with_firsts(codes[found])[2]])[0], picks
         ).tolist()

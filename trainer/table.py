@@ -56,7 +56,7 @@ class Table:
     def rebuild(self, keep: Array, keys: Array, initial: Mapping[str, Array | float]) -> Array:
         """One sequential copy: the kept rows, with rows for new keys in their places.
 
-        Returns the row that each old row and each new key has now, and a last -1.
+        Returns the row that each old row and each new key has now.
         """
         order = np.argsort(keys)
         kept_keys = self.keys[keep]
@@ -74,7 +74,7 @@ class Table:
             return column
 
         self.columns = {name: merged(old, initial.get(name, 0)) for name, old in self.columns.items()}
-        moved = np.full(len(self.keys) + len(keys) + 1, -1, np.int32)
+        moved = np.full(len(self.keys) + len(keys), -1, np.int32)
         moved[source[is_old]], moved[len(self.keys) + order] = np.flatnonzero(is_old), places
         self.keys = merged(self.keys, keys)
         return moved

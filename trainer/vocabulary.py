@@ -28,15 +28,15 @@ RowChanges = defaultdict[str, Counter[str]]
 
 
 class Rows(NamedTuple):
-    """The table row of a block's key at position p is `rows[codes[p]]`, or -1 for none."""
+    """The table row of the key at position p of block b is `in_use[codes[b][p]]`. Code -1 is for none."""
 
-    codes: Array
-    rows: Array
+    codes: list[Array]
+    in_use: Array
 
 
 def wide_rows(
     model: Model, inputs: Inputs, settings: Settings, changes: RowChanges, team: Team = ALONE
-) -> list[Rows]:
+) -> Rows:
     """For each of the inputs' four blocks. New weights start at zero."""
     names = [[feature.name for feature in model.spec.on(side)] for side in SIDES]
     names.append(list(map(cross_name, model.spec.crosses)))
@@ -49,7 +49,7 @@ def wide_rows(
 
 def embedding_rows(
     model: Model, inputs: Inputs, settings: Settings, changes: RowChanges, team: Team = ALONE
-) -> list[Rows]:
+) -> Rows:
     """For each side. A new value starts as the unknown one, and a value that has no row yet stands as it."""
     table, embedded = model.embedding, [[f for f in model.spec.on(side) if f.embedding_dim] for side in SIDES]
     names = [[feature.name for feature in of_side] for of_side in embedded]
@@ -102,13 +102,14 @@ class _Found:
         for its_cells, keys in zip(cells, unknown, strict=True):
             _settle(*its_cells, index.find(keys), first, stand_ins, used, earners)
             first += its_cells[2]
+        used[stand_ins[stand_ins >= 0]] = True
         used[_from_all(team, np.flatnonzero(used))] = True
         # For each new key, the number among the names of its feature or cross.
         self._used, self.earners = used, np.max(team.gather(earners), axis=0)
 
     def admit(
         self, initial: dict[str, Array | float], now: int, settings: FeatureSettings, changes: RowChanges
-    ) -> list[Rows]:
+    ) -> Rows:
         """Give the new keys their rows, and drop the rows that have expired."""
         table, held = self._table, field_keys(self._names)
         owners = held[self.earners]
@@ -117,7 +118,11 @@ class _Found:
             for name, count in count_by_owner(changed, self._names).items():
                 changes[name][change] += count
         moved = table.rebuild(keep, self._earned, initial | {"owner": owners, "used_at": now})
-        return [Rows(codes, moved) for codes in self._codes]
+        is_used = np.append(self._used, np.ones(len(owners), bool))
+        numbers = np.append(np.cumsum(is_used, dtype=np.int32) - 1, np.int32(-1))
+        for codes in self._codes:
+            _renumber(codes, numbers)
+        return Rows(self._codes, moved[is_used])
 
 
 def _from_all(team: Team, array: Array) -> Array:
@@ -171,6 +176,12 @@ def _settle(
             codes[position] = len(used) + new if new >= 0 else stand_ins[first + column]
             if new >= 0:
                 earners[new] = first + column
+
+
+@kernel
+def _renumber(codes: Array, numbers: Array) -> None:
+    for position in range(len(codes)):
+        codes[position] = numbers[codes[position]]
 
 
 def shape_embeddings(model: Model, random: np.random.Generator) -> None:

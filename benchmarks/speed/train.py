@@ -117,25 +117,29 @@ def with_batch_size(settings):
 def _save_ids(path: Path, model, course) -> None:
     """The same examples as table rows, a line each, padded with row 0, as the peers' layers take them."""
     chosen = np.arange(_PEER_EXAMPLES)
-    (batch,) = course.batcher.batches(chosen, np.ones(len(chosen), np.float32), len(chosen))
+    batch = course.batcher.batch(chosen, np.ones(len(chosen), np.float32))
     course.finish()
     requests, owners = len(batch.query_numbers), batch.request_of_example
 
-    def padded(lookup, segments: int) -> np.ndarray:
-        order = np.argsort(lookup.segments, kind="stable")
-        lengths = np.bincount(lookup.segments, minlength=segments)
+    def padded(lookup, in_use: np.ndarray, segments: int) -> np.ndarray:
+        order = np.argsort(lookup.cells[:, 0], kind="stable")
+        lengths = np.bincount(lookup.cells[:, 0], minlength=segments)
         lines = np.zeros((segments, lengths.max()), np.int32)
-        lines[np.arange(lengths.max()) < lengths[:, None]] = lookup.rows[lookup.places[order]]
+        lines[np.arange(lengths.max()) < lengths[:, None]] = in_use[lookup.rows[lookup.cells[order, 1]]]
         return lines
 
     names = [[f.name for f in model.spec.on(side) if f.embedding_dim] for side in ("query", "item")]
     of_queries, of_items = np.split(
-        padded(batch.embedding, requests * len(names[0]) + len(chosen) * len(names[1])),
+        padded(
+            batch.embedding,
+            course.batcher.embedding.in_use,
+            requests * len(names[0]) + len(chosen) * len(names[1]),
+        ),
         [requests * len(names[0])],
     )
     of_queries = of_queries.reshape(requests, len(names[0]), -1)[owners]
     history = names[0].index("history")
-    wide = padded(batch.wide, requests + len(chosen))
+    wide = padded(batch.wide, course.batcher.wide.in_use, requests + len(chosen))
     wide = np.hstack((wide[owners], wide[requests:]))
     np.savez(
         path,
