@@ -12,10 +12,10 @@ from registry.records import Decision, Result, State, Version
 from registry.registry import Registry
 from registry.runs import Outcome, Request
 from registry.status import Status, read_status
-from warmrank_core.clock import SECOND_US, iso, now_us
-from warmrank_core.errors import NotFoundError, NotRunningError, WarmrankError
-from warmrank_core.events.times import parse_time
-from warmrank_core.examples.manifest import INBOX, Manifest, Order, manifests, orders
+from serving.orders import Orders, parse_span, remains_of_a_forgotten_user
+from warmrank_core.clock import now_us
+from warmrank_core.errors import NotFoundError, NotRunningError
+from warmrank_core.examples.manifest import Manifest, Order, manifests
 from warmrank_core.heartbeat import reports
 from warmrank_core.settings import Settings
 from warmrank_core.storage.backends import open_files, open_store
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
     from registry.results import Scoreboard
 
 Cause = Literal["duplicate", "outside_window", "unmatched", "refused", "excluded"]
-# A query reaches the log, and a polled event the inbox, well within this.
-_UNDER_WAY_US = 2 * SECOND_US
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
@@ -72,7 +70,7 @@ class Operations:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.files, self.store = settings, open_files(settings), open_store(settings)
         self.registry = Registry(self.files)
-        self._manifests, self._orders = manifests(self.files), orders(self.files)
+        self._manifests, self._orders = manifests(self.files), Orders(self.files, self.store)
 
     @_reads
     def status(self) -> Status:
@@ -200,49 +198,30 @@ class Operations:
     @_changes
     def rebuild(self) -> Ordered:
         """Make the examples and profiles anew from the kept events."""
-        return Ordered(self._order(Order("rebuild")))
+        return Ordered(self._orders.give(Order("rebuild")))
 
     @_changes
     def exclude(self, start: str, end: str) -> Ordered:
         """Drop the queries, impressions and actions from `start` until `end` from training and counters."""
-        try:
-            span_us = parse_time(start), parse_time(end)
-        except ValueError as error:
-            raise WarmrankError(str(error)) from None
-        if span_us[0] >= span_us[1]:
-            raise WarmrankError(
-                f"the span ends at {iso(span_us[1])}, which is not after its start, {iso(span_us[0])}"
-            )
         note = "the next candidate starts from before that span; roll back to stop serving what it taught"
-        return Ordered(self._order(Order("exclude", span_us=span_us)), [note])
+        return Ordered(self._orders.give(Order("exclude", span_us=parse_span(start, end))), [note])
 
     @_changes
     def forget(self, user_id: str) -> Ordered:
         """Erase a user from events, examples and profiles, and from the next version on."""
         from warmrank_core.keys import key_of
 
-        order = self._order(Order("forget", user_key=key_of(user_id)))
-        remains = ["a 64-bit hash of the id, by which events that name the user are dropped from now on"]
-        if kept := ", ".join(map(str, sorted(self.registry.state().folders))):
-            remains.append(
-                f"weights under that hash in versions {kept}, unused from now on, until those are pruned"
-            )
-            remains.append("what the user's examples taught the weights that all users share")
-        if self.settings.kafka.bootstrap_servers:
-            remains.append("the user's messages in Kafka, until its retention removes them")
-        notes = [f"remains: {what}" for what in (*remains, "any back-ups and exported examples")]
+        order = self._orders.give(Order("forget", user_key=key_of(user_id)))
+        notes = [f"remains: {what}" for what in remains_of_a_forgotten_user(self.registry, self.settings)]
         return Ordered(order, notes, now_us())
 
     @_reads
     def order_done(self, order: int, since_us: int | None = None) -> float:
         """The share of an order that ingest has carried out."""
-        manifest = self._manifest()
-        is_rebuilt = manifest.orders_done >= order and not manifest.rebuilding
-        if is_rebuilt and (since_us is None or self._has_joined_events_of(since_us, manifest)):
-            return 1.0
-        self._require_role("ingest")
-        joined = 1 - manifest.ledger.pending / max(manifest.ledger.received, 1)
-        return min(joined, 0.99) if manifest.orders_done >= order else 0.0
+        share = self._orders.share_done(order, since_us, self._manifest(), now_us())
+        if share < 1:
+            self._require_role("ingest")
+        return share
 
     def decide(self, make: Callable[[State], Decision]) -> Decided:
         decision = self.registry.decide(make)
@@ -264,20 +243,6 @@ class Operations:
 
         if folder := self.registry.state().folders.get(version or 0):
             load_artefact(self.files, folder)
-
-    def _has_joined_events_of(self, time_us: int, manifest: Manifest) -> bool:
-        """Whether what was on its way through the log then has been landed, and has left the inbox."""
-        landers = [report for report in reports(self.store) if report.role == "ingest"]
-        if any((lander.read_until_us or 0) < time_us + _UNDER_WAY_US for lander in landers):
-            return False
-        not_due = {segment.name for segment in manifest.segments if segment.next_us > now_us()}
-        landed = [file for file in self.files.list(INBOX) if file.name not in not_due]
-        return all(file.modified_us > time_us + 2 * _UNDER_WAY_US for file in landed)
-
-    def _order(self, order: Order) -> int:
-        while not self._orders.append(number := self._orders.head()[0] + 1, order):
-            pass
-        return number
 
     def _require_role(self, role: str) -> None:
         if all(report.role != role for report in reports(self.store)):
