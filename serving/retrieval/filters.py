@@ -8,6 +8,7 @@ from warmrank_core.arrays import Array, kernel
 from warmrank_core.errors import WarmrankError
 from warmrank_core.events.contract import MAX_LIST_LENGTH
 from warmrank_core.features.bags import WORD, as_text, field_key
+from warmrank_core.features.catalogue import fetch_ahead
 from warmrank_core.keys import key_of
 
 MAX_CONDITIONS = 16
@@ -78,9 +79,10 @@ def _passing(
     starts: Array, ends: Array, entries: Array, rows: Array, conditions: Array, values: Array, most: int
 ) -> Array:
     passed, count = np.empty(min(most, len(rows)), np.int64), 0
-    for row in rows:
+    for number, row in enumerate(rows):
         if count == len(passed):
             break
+        fetch_ahead(starts, ends, entries, rows, number)
         holds = True
         for condition in conditions:
             holds, first, last = False, condition["start"], condition["end"]

@@ -5,6 +5,7 @@ import numpy as np
 from serving.retrieval.filters import Condition, Pool
 from warmrank_core.arrays import Array, kernel
 from warmrank_core.features.bags import WORD
+from warmrank_core.features.catalogue import fetch_ahead
 
 
 class Postings:
@@ -26,7 +27,8 @@ class Postings:
 @kernel
 def _with_field(starts: Array, ends: Array, entries: Array, rows: Array, field: int) -> tuple[Array, Array]:
     owners, positions = [], []
-    for row in rows:
+    for place, row in enumerate(rows):
+        fetch_ahead(starts, ends, entries, rows, place)
         for position in range(starts[row], ends[row]):
             if entries[position]["field"] == field and entries[position]["number"] != WORD:
                 owners.append(row)

@@ -54,7 +54,7 @@ class Catalogue:
         return _find(self._table, self.keys, frozen(np.ascontiguousarray(keys, np.uint64)))
 
     def bags(self, rows: Array) -> Bags:
-        return Bags(*_gather(self._starts[rows], self._ends[rows], self._entries))
+        return Bags(*_gather(*self.pool, rows))
 
     def enrol(self, ids: Sequence[str]) -> Array:
         """The row of each id. A new item starts with its id as its only field."""
@@ -144,13 +144,24 @@ def _find(table: Array, keys: Array, wanted: Array) -> Array:
 
 
 @kernel
-def _gather(starts: Array, ends: Array, entries: Array) -> tuple[Array, Array]:
-    offsets, found = np.zeros(len(starts) + 1, np.int64), np.empty((ends - starts).sum(), ENTRY)
-    for item in range(len(starts)):
-        coming = min(item + _ITEMS_FETCHED_AHEAD, len(starts) - 1)
-        for position in range(starts[coming], ends[coming] + _ENTRIES_A_LINE - 1, _ENTRIES_A_LINE):
-            prefetch(entries, position)
-        offsets[item + 1] = offsets[item] + ends[item] - starts[item]
-        for position in range(starts[item], ends[item]):
-            found[offsets[item] + position - starts[item]] = entries[position]
+def fetch_ahead(starts: Array, ends: Array, entries: Array, rows: Array, place: int) -> None:
+    """For a loop over the bags of scattered `rows`, now at `place`, which would wait on memory for each."""
+    later = rows[min(place + 2 * _ITEMS_FETCHED_AHEAD, len(rows) - 1)]
+    prefetch(starts, later)
+    prefetch(ends, later)
+    coming = rows[min(place + _ITEMS_FETCHED_AHEAD, len(rows) - 1)]
+    for position in range(starts[coming], ends[coming] + _ENTRIES_A_LINE - 1, _ENTRIES_A_LINE):
+        prefetch(entries, position)
+
+
+@kernel
+def _gather(starts: Array, ends: Array, entries: Array, rows: Array) -> tuple[Array, Array]:
+    offsets = np.zeros(len(rows) + 1, np.int64)
+    for place, row in enumerate(rows):
+        offsets[place + 1] = offsets[place] + ends[row] - starts[row]
+    found = np.empty(offsets[-1], ENTRY)
+    for place, row in enumerate(rows):
+        fetch_ahead(starts, ends, entries, rows, place)
+        for number in range(ends[row] - starts[row]):
+            found[offsets[place] + number] = entries[starts[row] + number]
     return offsets, found
