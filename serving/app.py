@@ -20,6 +20,7 @@ from starlette.routing import Route
 from serving import metarank
 from serving.access import Access, Level
 from serving.bodies import MAX_CALL_BYTES, MAX_EVENTS_BYTES, decode, json_response, read_body
+from serving.catalogue_follower import Copy
 from serving.endpoint import Endpoint, Handler
 from serving.intake import take_events
 from serving.messages import Ranking, RankRequest, Receipt
@@ -184,8 +185,8 @@ def endpoints(handlers: Handlers) -> list[Endpoint]:
     ]
 
 
-def create_app(settings: Settings) -> Starlette:
-    access, replica = Access(settings.serving), Replica(settings)
+def create_app(settings: Settings, inherited: Copy | None = None) -> Starlette:
+    access, replica = Access(settings.serving), Replica(settings, inherited)
     traffic = Traffic(replica)
 
     def route(endpoint: Endpoint) -> Route:

@@ -30,7 +30,7 @@ class Position(NamedTuple):
     item_counts: int
 
 
-class _Copy:
+class Copy:
     """A catalogue, and how far into one generation's tapes it has got."""
 
     def __init__(self, generation: int) -> None:
@@ -52,48 +52,49 @@ class _Copy:
 
 
 class CatalogueFollower:
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: Files, inherited: Copy | None = None) -> None:
+        """A forked worker goes on from its parent's copy, and so shares the memory of what does not change."""
         self._journal, self._reader = manifests(files), PartReader(files, _CACHE_BYTES)
         self._tapes = Tapes(self._reader, Manifest())
-        self._copy = _Copy(-1)
+        self.copy, self._inherited = Copy(-1), inherited
 
     @property
     def catalogue(self) -> Catalogue:
         """A different object after a rebuild, with rows of its own."""
-        return self._copy.catalogue
+        return self.copy.catalogue
 
     @property
     def position(self) -> Position:
-        return Position(self._copy.generation, **self._copy.read_to)
+        return Position(self.copy.generation, **self.copy.read_to)
 
     def remembers(self, position: Position) -> bool:
         """Whether `changed_since` still has every item."""
-        return self._copy.read_to["items"] - position.items <= _CHANGES_REMEMBERED
+        return self.copy.read_to["items"] - position.items <= _CHANGES_REMEMBERED
 
     def changed_since(self, position: Position) -> Array:
         """The items that were added or changed, latest first."""
-        end = self._copy.read_to["items"]
+        end = self.copy.read_to["items"]
         tape_rows = np.arange(end, max(position.items, end - _CHANGES_REMEMBERED), -1) - 1
-        rows = self._copy.changes[tape_rows % _CHANGES_REMEMBERED]
+        rows = self.copy.changes[tape_rows % _CHANGES_REMEMBERED]
         return rows[rows >= 0]
 
     @property
     def tape_rows(self) -> Array:
         """Each item's row on the items tape. It is negative, or past the end, for one that is not listed."""
-        return self._copy.tape_rows[: len(self.catalogue)]
+        return self.copy.tape_rows[: len(self.catalogue)]
 
     def is_listed(self, rows: Array) -> Array:
         """False for items that only rank calls have named."""
-        self._copy.tape_rows = with_room(self._copy.tape_rows, len(self.catalogue), -1)
-        return self._copy.tape_rows[rows] >= 0
+        self.copy.tape_rows = with_room(self.copy.tape_rows, len(self.catalogue), -1)
+        return self.copy.tape_rows[rows] >= 0
 
     def fields(self, rows: Array) -> list[Document]:
         """The items' fields in plain text, read from the tape."""
         texts: list[str | None] = [None] * len(rows)
         known = np.flatnonzero(
-            self.is_listed(rows) & (self._copy.tape_rows[rows] >= self._tapes["items"].start)
+            self.is_listed(rows) & (self.copy.tape_rows[rows] >= self._tapes["items"].start)
         )
-        found = self._tapes.take("items", self._copy.tape_rows[rows[known]], ["fields"])["fields"].to_pylist()
+        found = self._tapes.take("items", self.copy.tape_rows[rows[known]], ["fields"])["fields"].to_pylist()
         for place, text in zip(known.tolist(), found, strict=True):
             texts[place] = text
         return [msgspec.json.decode(text or "{}") for text in texts]
@@ -103,21 +104,28 @@ class CatalogueFollower:
         # In mid-rebuild the tapes describe the past.
         if manifest is None or manifest is self._tapes.manifest or manifest.rebuilding:
             return
-        tapes = Tapes(self._reader, manifest)
+        # If the tape has been cut beyond it, the copy may have missed that an item was withdrawn.
+        if self._inherited and self._inherited.read_to["items"] >= manifest.tapes["items"].start:
+            self.copy = self._inherited if self._inherited.generation == manifest.generation else self.copy
+        self._inherited = None
         outgrown = len(self.catalogue) > 2 * manifest.totals.items + _SPARE_ITEMS
         copy = (
-            _Copy(manifest.generation)
-            if outgrown or manifest.generation != self._copy.generation
-            else self._copy
+            Copy(manifest.generation)
+            if outgrown or manifest.generation != self.copy.generation
+            else self.copy
         )
+        # What is followed is read once, so none of it is kept.
+        followed = Tapes(PartReader(self._reader.files, 0), manifest)
         for tape, columns in (("items", ITEM_COLUMNS), ("item_counts", None)):
-            parts = tapes.scan(tape, columns, copy.read_to[tape])
+            parts = followed.scan(tape, columns, copy.read_to[tape])
             while part := await asyncio.to_thread(next, parts, None):
                 start, table = part
-                if copy is not self._copy:
+                if copy is not self.copy:
                     await asyncio.to_thread(copy.apply, tape, start, table)
                     continue
                 for offset in range(0, len(table), _ROWS_A_TURN):
                     copy.apply(tape, start + offset, table.slice(offset, _ROWS_A_TURN))
                     await asyncio.sleep(0)
-        self._copy, self._tapes = copy, tapes
+        is_new, self.copy, self._tapes = copy is not self.copy, copy, Tapes(self._reader, manifest)
+        if is_new:
+            await asyncio.to_thread(pa.default_memory_pool().release_unused)

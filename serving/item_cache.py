@@ -7,6 +7,13 @@ from warmrank_core.features.bags import Bags
 from warmrank_core.features.catalogue import Catalogue
 from warmrank_core.model.scorer import Scorer
 
+_FILLED_AT_ONCE = 256
+
+
+def in_fills(rows: Array) -> list[Array]:
+    """Few enough at a time that the working arrays stay small; an allocator keeps the largest for good."""
+    return [rows[start : start + _FILLED_AT_ONCE] for start in range(0, len(rows), _FILLED_AT_ONCE)]
+
 
 class ItemCache:
     """A part is valid while its item's digest is unchanged. When the cache is full, the oldest part goes."""
@@ -25,8 +32,8 @@ class ItemCache:
         slots, valid = self._look_up(catalogue, rows)
         if valid.all():
             return self._parts, slots
-        missing = distinct(rows[~valid])[: self.capacity]
-        self.fill(missing, catalogue.digest[missing], catalogue.bags(missing))
+        for missing in in_fills(distinct(rows[~valid])[: self.capacity]):
+            self.fill(missing, catalogue.digest[missing], catalogue.bags(missing))
         slots, valid = self._look_up(catalogue, rows)
         if valid.all():
             return self._parts, slots

@@ -6,11 +6,11 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing
 
-from serving.catalogue_follower import CatalogueFollower
+from serving.catalogue_follower import CatalogueFollower, Copy
 from serving.operations import Operations
 from serving.query_log import QueryLog
 from serving.ranker import Ranker
-from serving.situations import trial_situation
+from serving.trial import trial_situation
 from serving.versions import Versions
 from warmrank_core.features.affinities import Affinities
 from warmrank_core.heartbeat import Heartbeat
@@ -24,10 +24,10 @@ _SWITCH_INTERVAL_S = 0.0001
 
 
 class Replica:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, inherited: Copy | None = None) -> None:
         self.settings, self.log = settings, open_log(settings)
         self.operations = Operations(settings)
-        self.items = CatalogueFollower(self.operations.files)
+        self.items = CatalogueFollower(self.operations.files, inherited)
         self.versions = Versions(self.operations.registry, self.items, settings.serving)
         self.queries = QueryLog(self.log)
         self.ranker = Ranker(settings, self.operations.store, self.items, self.versions, self.queries)

@@ -12,8 +12,8 @@ from registry.records import CONTROL, State
 from registry.registry import Registry
 from serving.catalogue_follower import CatalogueFollower
 from serving.explain import Explainer
-from serving.item_cache import ItemCache
-from serving.situations import trial_situation
+from serving.item_cache import ItemCache, in_fills
+from serving.trial import try_out
 from warmrank_core.errors import WarmrankError
 from warmrank_core.features.affinities import Affinities
 from warmrank_core.measures.assignment import arm_of
@@ -23,7 +23,6 @@ from warmrank_core.model.indexes import Indexes, latest_with_indexes, read_index
 from warmrank_core.model.scorer import Scorer
 from warmrank_core.settings import ServingSettings
 
-_WARMED_AT_ONCE = 512
 logger = logging.getLogger(__name__)
 
 
@@ -141,10 +140,7 @@ class Versions:
         scorer = Scorer(load_artefact(self._registry.files, folder), self._settings.int8)
         # During a swap two versions are held, so each gets half of the budget.
         budget = int((self._settings.cache_mb << 20) / self._settings.workers / 2 * max(share, 0.25))
-        affinities = Affinities([feature.name for feature in scorer.header.spec.features])
-        situation = trial_situation(affinities)
-        scorer.logits_from_parts(situation, scorer.item_parts(situation.items), situation.item_of_row)
-        return Loaded(version, scorer, ItemCache(scorer, budget), affinities)
+        return Loaded(version, scorer, ItemCache(scorer, budget), try_out(scorer))
 
     async def _warm(self, loaded: Loaded) -> None:
         """With the items that the outgoing version had needed."""
@@ -152,6 +148,5 @@ class Versions:
         wanted = (
             self.live.cache.rows(catalogue)[: loaded.cache.capacity] if self.live else np.zeros(0, np.int64)
         )
-        for start in range(0, len(wanted), _WARMED_AT_ONCE):
-            rows = wanted[start : start + _WARMED_AT_ONCE]
+        for rows in in_fills(wanted):
             await asyncio.to_thread(loaded.cache.fill, rows, catalogue.digest[rows], catalogue.bags(rows))

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import signal
 import socket
 import statistics
 import sys
@@ -9,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
@@ -21,6 +23,7 @@ from benchmarks.harness import WARMRANK, memory_mb, print_table, spread, started
 from benchmarks.speed.versions import trained_home
 from benchmarks.speed.whole_network import ENGINES, whole_network_of
 from benchmarks.speed.workload import ITEMS, Workload
+from registry.status import Status
 from serving.operations import Decided
 from serving.replica import Replica
 from tests.services import wait_for
@@ -255,15 +258,34 @@ def swap(cache: Path, promotions: int = 20) -> None:
         "Swap, in `up`, with no call failing", ("When", "Calls", "p50, ms", "p99, ms", "Slowest, ms"), rows
     )
 
-    rows = []
-    for workers in (1, 4):
-        with started(with_overrides(settings, {"serving": {"workers": workers}}), *WARMRANK, "serve") as (
-            client,
-            process,
-        ):
-            time.sleep(5 * workers)
-            for _ in range(4 * workers):
-                with keep_alive(client) as call:
-                    see_every_item(call)
+
+def memory(cache: Path) -> None:
+    """Every worker is asked for every item, which fills its cache."""
+    settings, rows = trained_home(cache, "paper", 5 * ROWS, 40_000), []
+    for workers in (1, 2, 4, 8):
+        its_settings = with_overrides(settings, {"serving": {"workers": workers}})
+        with started(its_settings, *WARMRANK, "serve") as (client, process):
+            for call in _one_to_each_worker(client):
+                see_every_item(call)
+                timed_ms(call, bodies(200, 200))
             rows.append((workers, f"{memory_mb(process.pid):,.0f}"))
     print_table("A server with 5M rows", ("Workers", "PSS, MB"), rows)
+
+
+def _one_to_each_worker(client: Client) -> Iterator[Call]:
+    """The others are paused while a connection is made, as nothing else says which worker takes it."""
+
+    def workers() -> list[int]:
+        return [role.pid for role in client.call("status", Status).roles if role.role == "serving"]
+
+    wait_for(lambda: len(workers()) == client.settings.serving.workers, 120)
+    for chosen in (pids := workers()):
+        others = [pid for pid in pids if pid != chosen]
+        with ExitStack() as connected:
+            with ExitStack() as paused:
+                for pid in others:
+                    os.kill(pid, signal.SIGSTOP)
+                    paused.callback(os.kill, pid, signal.SIGCONT)
+                call = connected.enter_context(keep_alive(client))
+                call(b'{"items": [], "log": false}')
+            yield call

@@ -24,6 +24,7 @@ class Graph:
         options = ort.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.enable_mem_pattern = False  # it would keep a plan for every batch size
+        options.enable_cpu_mem_arena = False  # it would keep the most that it ever needed
         self._session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         (self._input,), (self._output,) = (
             [end.name for end in ends] for ends in (self._session.get_inputs(), self._session.get_outputs())
