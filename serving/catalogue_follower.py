@@ -53,7 +53,7 @@ class Copy:
 
 class CatalogueFollower:
     def __init__(self, files: Files, inherited: Copy | None = None) -> None:
-        """A forked worker goes on from its parent's copy, and so shares the memory of what does not change."""
+        """A forked worker goes on from its parent's copy, and so shares what does not change."""
         self._journal, self._reader = manifests(files), PartReader(files, _CACHE_BYTES)
         self._tapes = Tapes(self._reader, Manifest())
         self.copy, self._inherited = Copy(-1), inherited

@@ -38,7 +38,7 @@ class Explainer:
         found = zip(places.tolist(), weights[places].tolist(), strict=True)
         terms: dict[str | int, tuple[int, float]] = {}
         for key, (place, weight) in dict(zip(example.keys[places].tolist(), found, strict=True)).items():
-            term = self._namer.fixed.get(key, key)
+            term: str | int = self._namer.fixed.get(key) or key
             terms[term] = place, (weight + terms[term][1] if term in terms else weight)
         strongest = sorted(terms.values(), key=lambda term: -abs(term[1]))[:_TERMS]
         return [Term(self._namer.term(example, place, find_text), weight) for place, weight in strongest]
