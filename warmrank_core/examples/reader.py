@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from warmrank_core.arrays import Array, factorise, last_of_each, owners_of, position_in
+from warmrank_core.arrays import Array, factorise, last_of_each, owners_of, position_in, ranges
 from warmrank_core.columns import flatten, flatten_like, list_offsets, to_keys, to_lists, to_numpy, whole
 from warmrank_core.examples.manifest import Manifest, manifests
 from warmrank_core.examples.schemas import ACTION_SEPARATOR, IMPRESSIONS, LABELS
@@ -84,25 +84,32 @@ class Examples:
         return np.where(users == NO_KEY, self.requests, users)
 
     @cached_property
-    def items(self) -> tuple[pa.Table, Array, Array]:
-        """The distinct states of items, and which one each example and each history entry has."""
+    def _item_states(self) -> tuple[Array, Array, Array]:
+        """The distinct rows of the `shown_items` tape, and which each example and each history entry has."""
         rows, codes = factorise(
             np.concatenate([flatten(self.impressions[c]) for c in ("shown_item", "history")])
         )
-        return self._tapes.take("shown_items", rows), codes[: len(self)], codes[len(self) :]
+        return rows, codes[: len(self)], codes[len(self) :]
+
+    def _of_items(self, column: str, states: Array | slice) -> pa.Array:
+        return whole(self._tapes.take("shown_items", self._item_states[0][states], [column])[column])
 
     @cached_property
     def situation(self) -> Situation:
-        impressions, (items, of_example, of_history) = self.impressions, self.items
+        impressions, (_, of_example, of_history) = self.impressions, self._item_states
         fields = bags.from_json(impressions["query"], "query.")
         fields = fields.beside(bags.from_json(impressions["user_fields"], "user."))
-        history = to_keys(items["item_id"])[of_history], list_offsets(impressions["history"])
+        remembered, of_history = factorise(of_history)
+        history = (
+            to_keys(self._of_items("item_id", remembered))[of_history],
+            list_offsets(impressions["history"]),
+        )
         numbers = [field for field in impressions.schema if field.name not in IMPRESSIONS.names]
         return Situation(
             query_bags(fields, to_numpy(impressions["user"]), history, to_numpy(impressions["time_us"])),
             {f.name: to_numpy(impressions[f.name]) for f in numbers if not pa.types.is_list(f.type)},
             # Shown items come first among the states, and the rest are only in histories.
-            bags.from_arrow(items["bag"].slice(0, of_example.max(initial=-1) + 1)),
+            bags.from_arrow(self._of_items("bag", slice(of_example.max(initial=-1) + 1))),
             self.offsets,
             of_example,
             bags.from_json(self.each("own_fields"), "shown."),
@@ -125,13 +132,15 @@ class Examples:
     def to_table(self, rows: Array | None = None) -> pa.Table:
         """A row for each example, or for each of `rows`, as `warmrank examples` writes it."""
         rows = np.arange(len(self)) if rows is None else rows
-        items, of_example, of_history = self.items
-        ids = whole(items["item_id"])
-        history = to_lists(ids.take(of_history), list_offsets(self.impressions["history"]))
+        _, of_example, of_history = self._item_states
+        impressions, owners = factorise(self.owners[rows])
+        history_offsets = list_offsets(self.impressions["history"])
+        entries, offsets = ranges(history_offsets[impressions], history_offsets[impressions + 1])
+        history = to_lists(self._of_items("item_id", of_history[entries]), offsets)
         positions = self.each("position", rows)
         columns = {
             "request_id": self.each("request_id", rows),
-            "item_id": ids.take(of_example[rows]),
+            "item_id": self._of_items("item_id", of_example[rows]),
             "label": self.labels[rows].astype(np.int8),
             "actions": pc.split_pattern(self.actions.take(rows), ACTION_SEPARATOR),
             "user_id": self.each("user_id", rows),
@@ -140,9 +149,9 @@ class Examples:
             **{name: self.each(name, rows) for name in ("version", "arm", "explored", "baseline_score")},
             "query_features": self.each("query", rows),
             "user_features": self.each("user_fields", rows),
-            "item_features": whole(items["fields"]).take(of_example[rows]),
+            "item_features": self._of_items("fields", of_example[rows]),
             "shown_features": self.each("own_fields", rows),
-            "history": history.take(self.owners[rows]),
+            "history": history.take(owners),
         }
         numbers = [name for name in self.impressions.column_names if name not in IMPRESSIONS.names]
         return pa.table(columns | {name: self.each(name, rows) for name in numbers})
