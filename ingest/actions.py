@@ -21,6 +21,7 @@ from warmrank_core.arrays import (
 from warmrank_core.columns import flatten, list_offsets, to_keys, to_numpy, whole
 from warmrank_core.events.table import Kind
 from warmrank_core.examples.schemas import ACTIONS, OUTSIDE_WINDOW, UNMATCHED
+from warmrank_core.examples.tapes import Tapes
 from warmrank_core.keys import NO_KEY, mix
 
 _UNNAMED_ACTION = "action"
@@ -47,13 +48,8 @@ class ActionJoin:
     def forget_expired(self) -> None:
         self._index.forget_before(self._tapes["actions"].start)
 
-    def filed_under(self, links: Array, before_row: int | None = None) -> pa.Table:
-        """The actions with these links, as they stand now or stood when the tape was shorter."""
-        rows = self._index.find(links, self._tapes["actions"].start)
-        actions = self._tapes.take(
-            "actions", rows if before_row is None else rows[rows < before_row], ACTIONS.names
-        )
-        return actions.filter(last_of_each(to_numpy(actions["identity"])))
+    def rows_under(self, links: Array) -> Array:
+        return self._index.find(links, self._tapes["actions"].start)
 
     def join(self, batch: pa.Table, start: int, usable: Array, changed_impressions: pa.Table) -> Acted:
         """Credit the batch's actions, and the earlier ones that new or voided impressions may concern."""
@@ -61,7 +57,7 @@ class ActionJoin:
         events = batch.select(_EVENT_COLUMNS).take(chosen)
         new = _as_actions(events, start + chosen)
         links = (self._window.links_of_actions(new), self._window.links_of_impressions(changed_impressions))
-        old = self.filed_under(np.concatenate(links))
+        old = latest_actions(self._tapes, self.rows_under(np.concatenate(links)))
         rivals = pa.concat_tables([old, new]).combine_chunks()
         stands = first_of_each(to_numpy(rivals["identity"]), to_numpy(rivals["time_us"]))
         actions = self._credited(rivals.filter(stands))
@@ -126,6 +122,12 @@ class ActionJoin:
         ledger.used += int((after >= 0).sum() - (before >= 0).sum())
         ledger.outside_window += int((after == OUTSIDE_WINDOW).sum() - (before == OUTSIDE_WINDOW).sum())
         ledger.unmatched += int((after == UNMATCHED).sum() - (before == UNMATCHED).sum())
+
+
+def latest_actions(tapes: Tapes, rows: Array) -> pa.Table:
+    """Each action as the last of these rows has it."""
+    actions = tapes.take("actions", rows, ACTIONS.names)
+    return actions.filter(last_of_each(to_numpy(actions["identity"])))
 
 
 def is_counted(actions: pa.Table, positive_actions: tuple[str, ...]) -> Array:

@@ -24,6 +24,10 @@ class Committer:
         self._swept_us, self._tidy = 0, False
 
     def is_due(self, manifest: Manifest, now_us: int) -> bool:
+        # A writer that was cut off may leave a file at any time, and a forgotten user may be in it.
+        if self._tidy and now_us - self._swept_us >= self._grace_us:
+            self._tidy = _in_use(manifest).issuperset(file.name for file in self._files.list(TAPES))
+            self._swept_us = now_us if self._tidy else self._swept_us
         sweep_due = not self._tidy and now_us - self._swept_us >= self._grace_us
         return sweep_due or manifest.erasing or seal(manifest) != self._committed
 
@@ -46,8 +50,7 @@ class Committer:
         self._tidy = sweeps and not self._unused_since_us
 
     def _sweep(self, manifest: Manifest, listed: list[str], now_us: int, grace_us: int) -> None:
-        in_use = {part.name for tape in manifest.tapes.values() for part in tape.parts}
-        in_use.update(segment.name for segment in manifest.segments)
+        in_use = _in_use(manifest)
         unused = {name: self._unused_since_us.get(name, now_us) for name in listed if name not in in_use}
         for name in [
             name for name, since_us in unused.items() if since_us <= now_us - grace_us or not grace_us
@@ -55,3 +58,8 @@ class Committer:
             self._files.delete(name)
             del unused[name]
         self._unused_since_us, self._swept_us = unused, now_us
+
+
+def _in_use(manifest: Manifest) -> set[str]:
+    parts = {part.name for tape in manifest.tapes.values() for part in tape.parts}
+    return parts | {segment.name for segment in manifest.segments}

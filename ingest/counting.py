@@ -56,17 +56,22 @@ class Counters(NamedTuple):
     rates: Array
 
     def replay(
-        self, rows: Array, tallies: Tallies, known: int, asked: Array, cutoffs_us: Array, horizon_us: int
+        self,
+        rows: Array,
+        times_us: Array,
+        kinds: Array,
+        known: int,
+        asked: Array,
+        cutoffs_us: Array,
+        horizon_us: int,
     ) -> Array:
         """Count the tallies, of which the first `known` were counted before, and read rows on the way.
 
         `rows` gives each tally's counter, or -1; `cutoffs_us` is sorted. A reading is missing where the
         counter holds events from after its cutoff that are too old to be taken back.
         """
-        order = np.argsort(tallies.time_us, kind="stable")
-        return _replay(
-            *self, rows, tallies.time_us, tallies.kind, known, order, asked, cutoffs_us, horizon_us
-        )
+        order = np.argsort(times_us, kind="stable")
+        return _replay(*self, rows, times_us, kinds, known, order, asked, cutoffs_us, horizon_us)
 
     def without(self, readings: Array, which: Array, ages_us: Array) -> Array:
         """The readings less one action each at `which`: a request must not see its own."""

@@ -10,6 +10,7 @@ from ingest.tape_writer import TapeWriter
 from warmrank_core.arrays import Array, among, distinct, offsets_of, owners_of
 from warmrank_core.columns import to_keys, to_numpy
 from warmrank_core.events.table import EVENTS, Kind, to_table
+from warmrank_core.examples.tapes import Tapes
 from warmrank_core.keys import NO_KEY, keys_of
 
 _REFUSAL = ValueError("its user has been forgotten", b"")
@@ -19,18 +20,19 @@ _QUOTED, _BARE = re.compile(r'(?<=")[^"]+(?=")'), re.compile(r"[\w.@+-]+")
 class Forgotten:
     """The users, and their requests: an impression or an action often names only its request."""
 
-    def __init__(self, tapes: TapeWriter) -> None:
-        self._tapes = tapes
+    def __init__(self, tapes: Tapes) -> None:
         self._users = np.array(tapes.manifest.forgotten_users, np.uint64)
         self._requests = to_numpy(tapes.read("forgotten")["request"])
 
     def __bool__(self) -> bool:
         return bool(len(self._users))
 
-    def learn_requests(self, events: pa.Table) -> None:
-        requests = to_keys(events["request_id"].filter(among(to_keys(events["user_id"]), self._users)))
+    def requests_in(self, events: pa.Table) -> Array:
+        return to_keys(events["request_id"].filter(among(to_keys(events["user_id"]), self._users)))
+
+    def learn_requests(self, tapes: TapeWriter, requests: Array) -> None:
         new = distinct(requests[(requests != NO_KEY) & ~among(requests, self._requests)])
-        self._tapes.append("forgotten", pa.table({"request": new}))
+        tapes.append("forgotten", pa.table({"request": new}))
         self._requests = np.concatenate((self._requests, new))
 
     def are_theirs(self, events: pa.Table) -> Array:
@@ -46,11 +48,11 @@ class Forgotten:
         theirs[refused[owners[among(keys, self._users) | among(keys, self._requests)]]] = True
         return theirs
 
-    def refuse_theirs(self, events: pa.Table) -> pa.Table:
+    def refuse_theirs(self, tapes: TapeWriter, events: pa.Table) -> pa.Table:
         """The events, with a blank refusal in the place of each of theirs."""
         if not self:
             return events
-        self.learn_requests(events)
+        self.learn_requests(tapes, self.requests_in(events))
         theirs = self.are_theirs(events)
         if not theirs.any():
             return events

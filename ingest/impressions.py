@@ -1,5 +1,6 @@
 """Joining queries to impressions. Of duplicates the earliest stands, in whatever order they come."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -9,11 +10,27 @@ import pyarrow.compute as pc
 
 from ingest.row_index import RowIndex
 from ingest.tape_writer import TapeWriter
-from warmrank_core.arrays import Array, among, distinct, first_of_each, owners_of, position_in, run_starts
+from warmrank_core.arrays import (
+    Array,
+    among,
+    distinct,
+    factorise_with_firsts,
+    first_of_each,
+    offsets_of,
+    owners_of,
+    position_in,
+    ranges,
+    run_starts,
+)
 from warmrank_core.columns import flatten_like, list_offsets, take_or_null, to_keys, to_lists, to_numpy, whole
-from warmrank_core.events.table import Kind
+from warmrank_core.events.table import EVENTS, Kind
+from warmrank_core.examples.tapes import Tapes
 from warmrank_core.examples.unused import is_excluded
 from warmrank_core.keys import mix
+
+_EVENT_COLUMNS = [
+    name for name in EVENTS.names if name not in ("arrived_us", "item_id", "action", "available")
+]
 
 
 class Shown(NamedTuple):
@@ -21,7 +38,8 @@ class Shown(NamedTuple):
 
     table: pa.Table
     offsets: Array
-    item_ids: pa.Array
+    # The ids of the items shown, and their keys, in no order.
+    catalogue: pa.Table
     # For each item: whether the item's and the user's counters have yet to hear of it.
     new_to_item: Array
     new_to_user: Array
@@ -29,6 +47,17 @@ class Shown(NamedTuple):
     replaced: Array
     # For each impression: the time of the new event that brought it about, which may be a late query.
     prompted_us: Array
+    # For each impression: what orders those of one time.
+    sameness: Array
+
+
+class _Joined(NamedTuple):
+    shown: Shown
+    # Rows of the events tape: the new ones that stand, with their requests, and all that no longer do.
+    standing: Array
+    requests: Array
+    duplicates: Array
+    more_unmatched: int
 
 
 class _Slots(NamedTuple):
@@ -65,37 +94,69 @@ class ImpressionJoin:
     def join(self, batch: pa.Table, start: int, usable: Array) -> Shown:
         """Work out anew, from all their events, the requests of a batch that is taped from row `start`."""
         chosen = np.flatnonzero(_is_request_event(batch) & usable)
-        new = batch.take(chosen)
-        new_requests = to_keys(new["request_id"])
-        old_rows = self._index.find(new_requests, self._tapes["events"].start)
-        old = self._tapes.take("events", old_rows, batch.column_names)
-        events = pa.concat_tables([old, new]).combine_chunks()
-        requests = np.concatenate((to_keys(old["request_id"]), new_requests))
-
-        slots = _list_slots(events, requests)
-        before = _standing(events, requests, slots, len(old))
-        after = _standing(events, requests, slots, len(events))
-        lost_a_slot = requests[slots.event[before.slots[~among(before.slots, after.slots)]]]
-        has_new_query = requests[after.queries[after.queries >= len(old)]]
-        was_shown = requests[slots.event[before.slots]]
-        replaced = distinct(np.concatenate((lost_a_slot, has_new_query[among(has_new_query, was_shown)])))
-
-        fresh = ~after.duplicate[len(old) :]
-        self._index.add(new_requests[fresh], start + chosen[fresh])
-        self._record(before, after, np.concatenate((old_rows, start + chosen)))
-        owners = slots.event[after.slots]
-        emitted = after.slots[(owners >= len(old)) | among(requests[owners], replaced)]
-        return _impressions(events, requests, slots, before, after, emitted, replaced)
-
-    def _record(self, before: _Standing, after: _Standing, rows: Array) -> None:
-        newly_duplicate = after.duplicate.copy()
-        newly_duplicate[: len(before.duplicate)] &= ~before.duplicate
-        self._tapes.append("duplicates", pa.table({"event": rows[newly_duplicate]}))
-        duplicates, unmatched = int(newly_duplicate.sum()), after.unshown_queries - before.unshown_queries
+        shards = self._by_request(start + chosen, to_keys(batch["request_id"].take(chosen)))
+        shown, *arrays, more_unmatched = zip(*self._tapes.shards.map(_join, self._tapes, shards), strict=True)
+        standing, requests, duplicates = map(np.concatenate, arrays)
+        self._index.add(requests, standing)
+        self._tapes.append("duplicates", pa.table({"event": np.sort(duplicates)}))
         ledger = self._tapes.manifest.ledger
-        ledger.duplicate += duplicates
-        ledger.unmatched += unmatched
-        ledger.used += len(rows) - len(before.duplicate) - duplicates - unmatched
+        ledger.duplicate += len(duplicates)
+        ledger.unmatched += sum(more_unmatched)
+        ledger.used += len(chosen) - len(duplicates) - sum(more_unmatched)
+        return _interleaved(shown)
+
+    def _by_request(self, rows: Array, requests: Array) -> Iterator[tuple[Array, Array, Array]]:
+        """A request goes where its first new event lies, so that a shard reads few blocks but its own."""
+        firsts = position_in(requests, requests)
+        for cut in self._tapes.shards.cut(len(rows)):
+            own = (cut.start <= firsts) & (firsts < cut.stop)
+            yield self._index.find(requests[own], self._tapes["events"].start), rows[own], requests[own]
+
+
+def _join(tapes: Tapes, old_rows: Array, new_rows: Array, new_requests: Array) -> _Joined:
+    rows, old = np.concatenate((old_rows, new_rows)), len(old_rows)
+    events = tapes.take("events", rows, _EVENT_COLUMNS)
+    requests = np.concatenate((to_keys(events["request_id"][:old]), new_requests))
+
+    slots = _list_slots(events, requests)
+    before, after = (_standing(events, requests, slots, count) for count in (old, len(rows)))
+    lost_a_slot = requests[slots.event[before.slots[~among(before.slots, after.slots)]]]
+    has_new_query = requests[after.queries[after.queries >= old]]
+    was_shown = requests[slots.event[before.slots]]
+    replaced = distinct(np.concatenate((lost_a_slot, has_new_query[among(has_new_query, was_shown)])))
+
+    owners = slots.event[after.slots]
+    emitted = after.slots[(owners >= old) | among(requests[owners], replaced)]
+    fresh = ~after.duplicate[old:]
+    return _Joined(
+        _impressions(events, requests, slots, before, after, emitted, replaced),
+        new_rows[fresh],
+        new_requests[fresh],
+        np.concatenate((old_rows[after.duplicate[:old] & ~before.duplicate], new_rows[~fresh])),
+        after.unshown_queries - before.unshown_queries,
+    )
+
+
+def _interleaved(shards: tuple[Shown, ...]) -> Shown:
+    """The impressions of all shards, in the order that one shard would give."""
+    if len(shards) == 1:
+        return shards[0]
+    tables, offsets, catalogues, *arrays = zip(*shards, strict=True)
+    new_to_item, new_to_user, replaced, prompted_us, sameness = map(np.concatenate, arrays)
+    table = pa.concat_tables(tables)
+    order = np.lexsort((sameness, to_numpy(table["time_us"])))
+    edges = offsets_of(np.concatenate(list(map(np.diff, offsets))))
+    slots, in_order = ranges(edges[order], edges[order + 1])
+    return Shown(
+        table.take(order),
+        in_order,
+        pa.concat_tables(catalogues),
+        new_to_item[slots],
+        new_to_user[slots],
+        replaced,
+        prompted_us[order],
+        sameness[order],
+    )
 
 
 def _is_request_event(events: pa.Table) -> Array:
@@ -175,7 +236,9 @@ def _impressions(
     new_to_item = ~among(pairs, known_pairs)
     first_new = len(old) + position_in(requests[leads], requests[len(old) :])
     prompted_us = np.maximum(times_us[leads], times_us[first_new])
-    return Shown(table, offsets, slots.ids.take(emitted), new_to_item, new_to_user, replaced, prompted_us)
+    items, _, firsts = factorise_with_firsts(slots.item[emitted])
+    catalogue = pa.table({"item_id": slots.ids.take(emitted[firsts]), "item": items})
+    return Shown(table, offsets, catalogue, new_to_item, new_to_user, replaced, prompted_us, sameness[leads])
 
 
 def _item_details(events: pa.Table, slots: _Slots, emitted: Array, query_of: Array) -> dict[str, pa.Array]:
@@ -199,10 +262,11 @@ def _item_details(events: pa.Table, slots: _Slots, emitted: Array, query_of: Arr
 
 def _distinct_lines(events: pa.Table, requests: Array) -> Array:
     """The key of each impression's features, needed only where a request has several impressions."""
-    impressions = np.flatnonzero(to_numpy(events["kind"]) == Kind.IMPRESSION)
-    if first_of_each(requests[impressions]).all():
-        return np.zeros(len(events), np.uint64)
-    return to_keys(events["fields"])
+    shown = requests[to_numpy(events["kind"]) == Kind.IMPRESSION]
+    rows = np.flatnonzero(among(requests, shown[~first_of_each(shown)]))
+    keys = np.zeros(len(events), np.uint64)
+    keys[rows] = to_keys(events["fields"].take(rows))
+    return keys
 
 
 def _merged(of_impression: pa.Array, of_query: pa.Array) -> pa.Array:

@@ -15,6 +15,7 @@ from ingest.impressions import ImpressionJoin
 from ingest.label import Labeller
 from ingest.lateness import too_much_came_late
 from ingest.segments import BATCH_WEIGHT, SegmentQueue
+from ingest.shards import Shards
 from ingest.tape_writer import TapeWriter
 from warmrank_core.clock import DAY_US, to_us
 from warmrank_core.columns import to_numpy
@@ -25,22 +26,29 @@ from warmrank_core.settings import Settings
 from warmrank_core.storage.parts import PartReader
 from warmrank_core.storage.seams import Store
 
-__all__ = ["Joiner", "OvertakenError"]
+__all__ = ["CACHE_BYTES", "Joiner", "OvertakenError"]
+CACHE_BYTES = 128 << 20
 logger = logging.getLogger(__name__)
 
 
 class Joiner:
     """Its memory runs ahead of what is committed, so after any error it must be replaced by a new one."""
 
-    def __init__(self, parts: PartReader, settings: Settings, batch_weight: int = BATCH_WEIGHT) -> None:
+    def __init__(
+        self,
+        parts: PartReader,
+        settings: Settings,
+        batch_weight: int = BATCH_WEIGHT,
+        shards: Shards | None = None,
+    ) -> None:
         self._parts, self._settings, self._batch_weight = parts, settings, batch_weight
-        self._orders = orders(parts.files)
+        self._shards, self._orders = shards, orders(parts.files)
         self._committer = Committer(parts.files, to_us(settings.retention.grace_s))
         self._open(self._committer.found)
 
     def _open(self, manifest: Manifest) -> None:
         join = self._settings.join
-        self.manifest, self._tapes = manifest, TapeWriter(self._parts, manifest)
+        self.manifest, self._tapes = manifest, TapeWriter(self._parts, manifest, self._shards)
         self._queue = SegmentQueue(self._parts, manifest, join, self._batch_weight)
         self._forgotten = Forgotten(self._tapes)
         window = Window(join)
@@ -61,7 +69,7 @@ class Joiner:
             return True
         batch = self._queue.take(now_us, until_us)
         if len(batch.events):
-            self._join(self._forgotten.refuse_theirs(batch.events))
+            self._join(self._forgotten.refuse_theirs(self._tapes, batch.events))
         more_due = self._labeller.label_due(batch.complete_until_us)
         behind = more_due or batch.complete_until_us < until_us
         manifest.rebuilding &= behind or until_us < manifest.rebuild_until_us
@@ -97,8 +105,7 @@ class Joiner:
         changed = [self._impressions.take(voided, LINK_COLUMNS), shown.table.select(LINK_COLUMNS)]
         acted = self._actions.join(events, start, ~excluded, pa.concat_tables(changed))
         self._enricher.update_fields(events)
-        impressions = self._enricher.enrich(shown, acted)
-        self._labeller.expect(self._tapes.append("impressions", impressions), impressions)
+        self._labeller.expect(self._enricher.enrich(shown, acted), shown.table)
         self._labeller.revise(acted.touched, voided, actions_before)
         self._enricher.save()
 
@@ -112,10 +119,10 @@ class Joiner:
     def _rebuild(self, new_orders: list[Order], now_us: int) -> None:
         cause = ", ".join(order.kind for order in new_orders) or "many events came late"
         logger.info("rebuilding examples and profiles: %s", cause)
-        kept_events = rebuild.KeptEvents(self._tapes, self._queue, self._enricher)
+        kept_events = rebuild.kept_events(self._tapes, self._enricher)
         earlier_users = self._enricher.users.known()
         self._open(rebuild.next_generation(self.manifest, new_orders))
-        rebuild.requeue(kept_events, self._forgotten, self._queue, now_us)
+        rebuild.requeue(kept_events, self._tapes, self._forgotten, self._queue, now_us)
         self._enricher.users.withdraw(earlier_users)
         self._enricher.save()
         self.manifest.ledger.received = self.manifest.ledger.pending = self._queue.pending()

@@ -1,19 +1,26 @@
 """Starting a new generation: every kept event is queued again, and all that was made of them is dropped."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from ingest.enrich import Enricher
 from ingest.forgotten import Forgotten
 from ingest.lateness import too_much_came_late
-from ingest.segments import SegmentQueue
+from ingest.segments import SegmentQueue, write_segment
+from ingest.shards import Shards
 from ingest.tape_writer import TapeWriter
 from ingest.timeline import AVAILABLE, Timeline
+from warmrank_core.arrays import Array
 from warmrank_core.clock import BEGINNING_US, END_US
 from warmrank_core.events.table import EVENTS, Kind
-from warmrank_core.examples.manifest import INBOX, Manifest, Order
+from warmrank_core.examples.manifest import INBOX, TAPES, Manifest, Order
+from warmrank_core.examples.tapes import Stretch, Tapes
+
+_SEGMENT_ROWS = 65_536
 
 
 def next_generation(manifest: Manifest, orders: list[Order]) -> Manifest:
@@ -38,27 +45,57 @@ def next_generation(manifest: Manifest, orders: list[Order]) -> Manifest:
     return new
 
 
-class KeptEvents:
-    """A generation's events, joined or waiting, a table at a time. They can be gone through twice."""
+class KeptEvents(NamedTuple):
+    """A generation's events, joined or waiting."""
 
-    def __init__(self, tapes: TapeWriter, queue: SegmentQueue, enricher: Enricher) -> None:
-        self._tapes, self._queue, self._enricher = tapes, queue, enricher
-
-    def __iter__(self) -> Iterator[pa.Table]:
-        if self._tapes["events"].start:
-            # The profiles stand in for item and user events that have expired.
-            yield _as_events(Kind.ITEM, self._enricher.items.timelines())
-            yield _as_events(Kind.USER, self._enricher.users.timelines())
-        yield from (events for _, events in self._tapes.scan("events", EVENTS.names))
-        yield from map(self._queue.remainder, self._tapes.manifest.segments)
+    # The profiles stand in for item and user events that have expired.
+    of_profiles: list[pa.Table]
+    # What goes into each new segment.
+    segments: list[list[Stretch]]
 
 
-def requeue(kept: KeptEvents, forgotten: Forgotten, queue: SegmentQueue, now_us: int) -> None:
+def kept_events(tapes: Tapes, enricher: Enricher) -> KeptEvents:
+    tape, holders = tapes["events"], ((Kind.ITEM, enricher.items), (Kind.USER, enricher.users))
+    # Batches follow the segments, which therefore must not depend on how the tape was cut into parts.
+    starts = range(tape.start, tape.end, _SEGMENT_ROWS)
+    joined = [
+        [place for _, place in tapes.locate("events", start, start + _SEGMENT_ROWS)] for start in starts
+    ]
+    waiting = [[(segment.name, segment.done, segment.rows)] for segment in tapes.manifest.segments]
+    of_profiles = [_as_events(kind, holder.timelines()) for kind, holder in holders if tape.start]
+    return KeptEvents(of_profiles, joined + waiting)
+
+
+def requeue(
+    kept: KeptEvents, tapes: TapeWriter, forgotten: Forgotten, queue: SegmentQueue, now_us: int
+) -> None:
     """Fill the new generation's queue."""
-    for events in kept if forgotten else ():
-        forgotten.learn_requests(events)
-    for events in kept:
-        queue.put_back(events.filter(~forgotten.are_theirs(events)) if forgotten else events, now_us)
+    rows = sum(end - start for stretches in kept.segments for _, start, end in stretches)
+    runner = tapes.shards if tapes.shards.number_for(rows) > 1 else Shards()
+    shards = [(forgotten, stretches) for stretches in kept.segments]
+    if forgotten and shards:
+        forgotten.learn_requests(tapes, np.concatenate(list(runner.map(_their_requests, tapes, shards))))
+    for events in kept.of_profiles:
+        queue.put_back(_without(forgotten, events), now_us)
+    for name in filter(None, runner.map(_rewrite, tapes, shards)):
+        queue.adopt(name, now_us)
+
+
+def _read(tapes: Tapes, stretches: list[Stretch], columns: Sequence[str]) -> pa.Table:
+    return pa.concat_tables(tapes.reader.slice(*stretch, columns) for stretch in stretches)
+
+
+def _their_requests(tapes: Tapes, forgotten: Forgotten, stretches: list[Stretch]) -> Array:
+    return forgotten.requests_in(_read(tapes, stretches, ("request_id", "user_id")))
+
+
+def _rewrite(tapes: Tapes, forgotten: Forgotten, stretches: list[Stretch]) -> str | None:
+    events = _without(forgotten, _read(tapes, stretches, EVENTS.names))
+    return write_segment(tapes.reader, TAPES, events) if len(events) else None
+
+
+def _without(forgotten: Forgotten, events: pa.Table) -> pa.Table:
+    return events.filter(~forgotten.are_theirs(events)) if forgotten else events
 
 
 def _changes_from_us(order: Order) -> int:

@@ -4,7 +4,8 @@ import logging
 import threading
 from contextlib import closing, suppress
 
-from ingest.joiner import Joiner, OvertakenError
+from ingest.joiner import CACHE_BYTES, Joiner, OvertakenError
+from ingest.joiner_process import JoinerProcess
 from ingest.land import Lander
 from warmrank_core.clock import BEGINNING_US, now_us
 from warmrank_core.collector import collect_rarely
@@ -16,7 +17,7 @@ from warmrank_core.settings import Settings
 from warmrank_core.storage.backends import open_files, open_log, open_store
 from warmrank_core.storage.parts import PartReader
 
-CACHE_BYTES = 192 << 20
+__all__ = ["CACHE_BYTES", "IngestRole"]
 _JOIN_EVERY_S, _RETRY_S = 0.5, 1.0
 logger = logging.getLogger(__name__)
 
@@ -24,10 +25,11 @@ logger = logging.getLogger(__name__)
 class IngestRole:
     def __init__(self, settings: Settings, stop: threading.Event) -> None:
         self._settings, self._stop = settings, stop
-        self._parts = PartReader(open_files(settings), CACHE_BYTES)
+        # The cache is for the joiner, which on Ray has its own.
+        self._parts = PartReader(open_files(settings), 0 if settings.ray.address else CACHE_BYTES)
         self._log, self._store = open_log(settings), open_store(settings)
         self._heartbeat = Heartbeat(self._store, "ingest", lease="joiner")
-        self._joiner: Joiner | None = None
+        self._joiner: Joiner | JoinerProcess | None = None
         # Wrong settings and unreadable data stop the role here, and not over and over in its threads.
         manifests(self._parts.files).head()
         with closing(self._log.reader()) as reader:
@@ -44,6 +46,7 @@ class IngestRole:
                 with reporting_failure(self._heartbeat.report, "joining"):
                     busy = self._join()
                 self._stop.wait(0 if busy else _JOIN_EVERY_S)
+            self._drop_joiner()
             lander.join(timeout=5)
 
     def _land_on(self) -> None:
@@ -62,18 +65,30 @@ class IngestRole:
             self._stop.wait(_RETRY_S)
 
     def _join(self) -> bool:
-        joiner, self._joiner = self._joiner, None
         if not self._heartbeat.holds_lease:
+            self._drop_joiner()
             return False
-        joiner = joiner or Joiner(self._parts, self._settings)
+        self._joiner = joiner = self._joiner or self._new_joiner()
         try:
             busy = joiner.step(now_us(), self._read_until_us())
-        except OvertakenError:
-            return False
-        self._joiner = joiner
+        except Exception as error:
+            self._drop_joiner()
+            if isinstance(error, OvertakenError):
+                return False
+            raise
         with reporting_failure(self._heartbeat.report, "publishing profiles"):
             joiner.publish(self._store)
         return busy
+
+    def _new_joiner(self) -> Joiner | JoinerProcess:
+        if self._settings.ray.address:
+            return JoinerProcess(self._settings, self._heartbeat.report)
+        return Joiner(self._parts, self._settings)
+
+    def _drop_joiner(self) -> None:
+        if isinstance(self._joiner, JoinerProcess):
+            self._joiner.close()
+        self._joiner = None
 
     def _read_until_us(self) -> int:
         """Every lander has landed all that reached its partitions before then."""

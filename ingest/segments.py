@@ -16,7 +16,7 @@ from warmrank_core.settings import JoinSettings
 from warmrank_core.storage.parts import PartReader, write_part
 
 # An event weighs one, and one more for each item. Memory follows the weight of a batch.
-BATCH_WEIGHT = 800_000
+BATCH_WEIGHT = 500_000
 _STRETCH_WEIGHT = 2048
 _OLD_US = 60 * SECOND_US
 _MAX_FUTURE_SEGMENTS = 32
@@ -73,17 +73,20 @@ class SegmentQueue:
         for name in listed:
             if name not in known:
                 notes = self._notes(name)
-                self._enqueue(name, now_us, old=notes.delay_us > min(_OLD_US, to_us(self._join.window_s)))
+                self.adopt(name, now_us, old=notes.delay_us > min(_OLD_US, to_us(self._join.window_s)))
                 manifest.ledger.received += self._parts.rows(name)
                 manifest.gaps = [*manifest.gaps, *notes.gaps][-_GAPS_KEPT:]
+
+    def adopt(self, name: str, now_us: int, old: bool = False) -> None:
+        if rows := self._parts.rows(name):
+            self._manifest.segments.append(Segment(name, rows, 0, self._notes(name).times_us[0], now_us, old))
+        else:
+            self._manifest.finished.append(name)
 
     def put_back(self, events: pa.Table, now_us: int) -> None:
         """Queue events that were landed before."""
         if len(events):
-            self._enqueue(write_segment(self._parts, TAPES, events), now_us, old=False)
-
-    def remainder(self, segment: Segment) -> pa.Table:
-        return self._parts.slice(segment.name, segment.done, segment.rows, EVENTS.names)
+            self.adopt(write_segment(self._parts, TAPES, events), now_us)
 
     def pending(self) -> int:
         return sum(segment.rows - segment.done for segment in self._manifest.segments)
@@ -102,18 +105,16 @@ class SegmentQueue:
         held = {segment.name for segment in self._held(now_us)}
         ready = [s for s in self._manifest.segments if s.name not in held and s.next_us <= until_us]
         ends, cutoff_us = self._plan(ready, until_us)
-        taken = [self._advance(segment, end, cutoff_us) for segment, end in zip(ready, ends, strict=True)]
+        taken = [
+            self._advance(segment, end, cutoff_us)
+            for segment, end in zip(ready, ends, strict=True)
+            if end > segment.done and segment.next_us <= cutoff_us
+        ]
         self._drop([segment for segment in ready if segment.done == segment.rows])
         self._set_aside_future(now_us)
         left_us = min((segment.next_us for segment in ready), default=END_US)
         events = _in_time_order(pa.concat_tables([EVENTS.empty_table(), *taken]))
         return Batch(events, max(BEGINNING_US, min(until_us, left_us - 1)))
-
-    def _enqueue(self, name: str, now_us: int, old: bool) -> None:
-        if rows := self._parts.rows(name):
-            self._manifest.segments.append(Segment(name, rows, 0, self._notes(name).times_us[0], now_us, old))
-        else:
-            self._manifest.finished.append(name)
 
     def _drop(self, segments: Sequence[Segment]) -> None:
         names = {segment.name for segment in segments}
@@ -151,8 +152,6 @@ class SegmentQueue:
         return edges, np.append(segment.next_us, times_us[ahead])
 
     def _advance(self, segment: Segment, end: int, cutoff_us: int) -> pa.Table:
-        if end == segment.done or segment.next_us > cutoff_us:
-            return EVENTS.empty_table()
         events = self._parts.slice(segment.name, segment.done, min(end + 1, segment.rows), EVENTS.names)
         times_us = to_numpy(events["time_us"])
         count = min(end - segment.done, int(np.searchsorted(times_us, cutoff_us, "right")))
@@ -169,7 +168,8 @@ class SegmentQueue:
         ]
         moved = future if len(future) > _MAX_FUTURE_SEGMENTS else [each for each in future if each.done]
         if moved:
-            self.put_back(pa.concat_tables(map(self.remainder, moved)), now_us)
+            rest = [self._parts.slice(each.name, each.done, each.rows, EVENTS.names) for each in moved]
+            self.put_back(pa.concat_tables(rest), now_us)
             self._drop(moved)
 
     def _notes(self, name: str) -> _Notes:

@@ -1,10 +1,14 @@
 """Appending to tapes, and keeping them few in files and bounded in age."""
 
-import pyarrow as pa
+from collections.abc import Sequence
 
-from warmrank_core.examples.manifest import HISTORY_TAPES, TAPES, Mark, Part
+import pyarrow as pa
+from msgspec.structs import replace
+
+from ingest.shards import Shards
+from warmrank_core.examples.manifest import HISTORY_TAPES, TAPES, Manifest, Mark, Part
 from warmrank_core.examples.tapes import Tapes
-from warmrank_core.storage.parts import write_part
+from warmrank_core.storage.parts import PartReader, write_part
 
 _MERGE_PARTS = 8
 _SETTLED_PART_BYTES = 2 << 20
@@ -12,16 +16,36 @@ _MARKS = 30
 _SNAPSHOT_SLACK_ROWS = 10_000
 
 
+def draft_part(tapes: Tapes, name: str, table: pa.Table) -> Part:
+    """Write rows for a tape. They are on it once `TapeWriter.adopt` has given them their numbers."""
+    file, size = write_part(tapes.reader.files, f"{TAPES}/{name}", table)
+    # Profiles are in memory already, and would crowd out what is read again.
+    if name != "users" or size < _SETTLED_PART_BYTES:
+        tapes.reader.remember(file, table)
+    return Part(file, 0, len(table), size)
+
+
 class TapeWriter(Tapes):
     """Changes the manifest in memory. Nobody else sees a change until the manifest is committed."""
 
+    def __init__(self, reader: PartReader, manifest: Manifest, shards: Shards | None = None) -> None:
+        super().__init__(reader, manifest)
+        self.shards = shards or Shards()
+
     def append(self, name: str, table: pa.Table) -> int:
+        """Returns the number of the first new row."""
+        if not len(table):
+            return self[name].end
+        pieces = [(name, table[rows]) for rows in self.shards.cut(len(table))]
+        return self.adopt(name, list(self.shards.map(draft_part, self, pieces)))
+
+    def adopt(self, name: str, drafts: Sequence[Part]) -> int:
         """Returns the number of the first new row."""
         tape = self[name]
         start = tape.end
-        if len(table):
-            tape.parts.append(self._write(name, start, table))
-            tape.end += len(table)
+        for draft in drafts:
+            tape.parts.append(replace(draft, start=tape.end, sharded=len(drafts) > 1))
+            tape.end += draft.rows
         return start
 
     def cut(self, name: str, start: int) -> None:
@@ -37,7 +61,7 @@ class TapeWriter(Tapes):
         """A part is merged once those after it outweigh it, so a row is rewritten only a few times."""
         for name, tape in self.manifest.tapes.items():
             first, size = len(tape.parts), 0
-            while first and tape.parts[first - 1].size_bytes < _SETTLED_PART_BYTES:
+            while first and not _is_settled(tape.parts[first - 1]):
                 if (
                     len(tape.parts) - first >= _MERGE_PARTS - 1
                     and tape.parts[first - 1].size_bytes > size / 2
@@ -47,7 +71,8 @@ class TapeWriter(Tapes):
                 size += tape.parts[first].size_bytes
             if len(tape.parts) - first >= _MERGE_PARTS:
                 start = max(tape.start, tape.parts[first].start)
-                tape.parts[first:] = [self._write(name, start, self.read(name, start=start))]
+                merged = draft_part(self, name, self.read(name, start=start))
+                tape.parts[first:] = [replace(merged, start=start)]
 
     def expire(self, now_us: int, keep_us: int, first_unlabelled: int) -> bool:
         """Now and then, set a mark and cut the history at the last one old enough. True if it did."""
@@ -60,7 +85,6 @@ class TapeWriter(Tapes):
                 self.cut(name, end)
         return True
 
-    def _write(self, name: str, start: int, table: pa.Table) -> Part:
-        file, size = write_part(self.reader.files, f"{TAPES}/{name}", table)
-        self.reader.remember(file, table)
-        return Part(file, start, len(table), size)
+
+def _is_settled(part: Part) -> bool:
+    return part.sharded or part.size_bytes >= _SETTLED_PART_BYTES

@@ -33,11 +33,9 @@ class Trails:
         users = np.arange(len(self._offsets) - 1)
         starts, _ = self.visible(users, np.full(len(users), horizon_us), length)
         starts = np.maximum(starts, self._offsets[1:] - _BURST * length)
-        data, edges = (
-            self.entries.tobytes(),
-            np.column_stack((starts, self._offsets[1:])) * self.entries.itemsize,
-        )
-        return [data[start:end] for start, end in edges.tolist()]
+        data, size = self.entries.tobytes(), self.entries.itemsize
+        edges = zip((starts * size).tolist(), (self._offsets[1:] * size).tolist(), strict=True)
+        return [data[start:end] for start, end in edges]
 
 
 @kernel

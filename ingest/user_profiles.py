@@ -1,5 +1,6 @@
 """Every user's profile: kept in memory, saved on a tape, and published to the store for the servers."""
 
+from collections.abc import Sequence
 from itertools import islice
 
 import numpy as np
@@ -14,7 +15,7 @@ from warmrank_core.keys import key_of
 from warmrank_core.storage.seams import Store
 
 _PUBLISHED = "published"
-_AT_ONCE = 20_000
+_AT_ONCE = 16_384
 
 
 class UserProfiles:
@@ -29,21 +30,21 @@ class UserProfiles:
         self._unpublished = saved.keys() - self._encoded.keys()
         self._published = self._edition()
 
-    def get(self, keys: Array) -> list[UserProfile]:
-        return [
-            decode_profile(found) if found else UserProfile()
-            for found in map(self._encoded.get, keys.tolist())
-        ]
+    def get(self, keys: Array) -> list[bytes | None]:
+        return list(map(self._encoded.get, keys.tolist()))
 
-    def put(self, keys: Array, profiles: list[UserProfile]) -> None:
-        self._encoded.update(zip(keys.tolist(), map(encode_profile, profiles), strict=True))
-        self._unsaved.update(keys.tolist())
+    def put_taped(self, keys: Array, encoded: list[bytes]) -> None:
+        """Take in profiles that the caller puts on the tape."""
+        changed = keys.tolist()
+        self._encoded.update(zip(changed, encoded, strict=True))
+        self._unsaved.difference_update(changed)
+        self._unpublished.update(changed)
 
     def update(self, events: pa.Table, horizon_us: int) -> list[int | None]:
         """Apply user events. Returns, for each user already served, since when they come too late, if so."""
         updates = updates_by_id(events, "user_id")
         keys = np.array([key_of(user_id) for user_id in updates], np.uint64)
-        profiles, late_us = self.get(keys), []
+        profiles, late_us = decoded(self.get(keys)), []
         for profile, (user_id, its_updates) in zip(profiles, updates.items(), strict=True):
             timeline = Timeline(profile.timeline)
             since_us = timeline.extend(its_updates, horizon_us if profile.seen else None)
@@ -52,7 +53,8 @@ class UserProfiles:
             profile.user_id, profile.timeline = user_id, timeline.stored(horizon_us)
             profile.fields_changed_us, fields = timeline.states()[-1]
             profile.fields = as_json(fields)
-        self.put(keys, profiles)
+        self._encoded.update(zip(keys.tolist(), map(encode_profile, profiles), strict=True))
+        self._unsaved.update(keys.tolist())
         return late_us
 
     def timelines(self) -> dict[str, bytes]:
@@ -68,9 +70,8 @@ class UserProfiles:
             self._tapes.cut("users", self._tapes["users"].end)
             self._unsaved = self.known()
         unsaved = iter(self._unsaved)
-        while keys := list(islice(unsaved, 5 * _AT_ONCE)):
-            profiles = list(map(self._encoded.get, keys))
-            self._tapes.append("users", pa.table([keys, profiles], schema=SCHEMAS["users"]))
+        while keys := list(islice(unsaved, _AT_ONCE)):
+            self._tapes.append("users", as_rows(keys, list(map(self._encoded.get, keys))))
         self._unsaved = set()
         self._tapes.manifest.totals.users = len(self._encoded)
 
@@ -110,6 +111,14 @@ class UserProfiles:
             if profile.counted_us < idle_before_us and profile.timeline is None:
                 del self._encoded[key]
                 self.withdraw({key})
+
+
+def decoded(profiles: Sequence[bytes | None]) -> list[UserProfile]:
+    return [decode_profile(found) if found else UserProfile() for found in profiles]
+
+
+def as_rows(keys: Array | list[int], profiles: Sequence[bytes | None]) -> pa.Table:
+    return pa.table([keys, profiles], schema=SCHEMAS["users"])
 
 
 def fields_at(profile: UserProfile, time_us: int) -> str | None:

@@ -21,8 +21,9 @@ from ingest.role import CACHE_BYTES, IngestRole
 from ingest.segments import write_segment
 from tests.services import fresh_kafka_settings, mock_kafka
 from warmrank_core.clock import DAY_US, now_us
+from warmrank_core.collector import collect_rarely
 from warmrank_core.events.table import to_table
-from warmrank_core.examples.manifest import INBOX, Manifest, manifests
+from warmrank_core.examples.manifest import INBOX, Manifest, Order, manifests, orders
 from warmrank_core.load_settings import load_settings, with_overrides
 from warmrank_core.settings import Settings
 from warmrank_core.storage.backends import open_files
@@ -108,27 +109,36 @@ def scale(_: Path, sizes: tuple[int, ...] = (500_000, 5_000_000)) -> None:
             settings = with_overrides(
                 Settings(home=home), {"join": {"window_s": 86_400}, "retention": {"grace_s": 0}}
             )
-            found = json_of([sys.executable, "-m", __name__, "backlog", size], settings)
-        rows.append(
-            (
-                f"{size:,}",
-                f"{found['examples']:,}",
-                f"{size / found['cpu_s']:,.0f}",
-                f"{found['peak_mb']:,.0f}",
-            )
-        )
+            land_backlog(settings, size)
+            for job in ("backlog", "restart and rebuild"):
+                found = json_of([sys.executable, "-m", __name__, "drain"], settings)
+                speed, peak = f"{size / found['cpu_s']:,.0f}", f"{found['peak_mb']:,.0f}"
+                rows.append((f"{size:,}", job, f"{found['examples']:,}", speed, peak))
+                order_rebuild(settings)
     print_table(
-        "Joining a day's backlog with a 24-hour window and enrichment",
-        ("Events", "Examples", "Events per CPU-second", "Peak MB"),
+        "Joining a day's events with a 24-hour window and enrichment",
+        ("Events", "Job", "Examples", "Events per CPU-second", "Peak MB"),
         rows,
     )
+
+
+def land_backlog(settings: Settings, size: int) -> None:
+    parts, source = PartReader(open_files(settings), 0), events(size * 2 // 5, DAY_US)
+    while values := list(map(msgspec.json.encode, islice(source, 50_000))):
+        write_segment(parts, INBOX, to_table(values, [now_us()] * len(values)))
+
+
+def order_rebuild(settings: Settings) -> None:
+    journal = orders(open_files(settings))
+    journal.append(journal.last_number() + 1, Order("rebuild"))
 
 
 def _consume() -> dict[str, float]:
     """The real role. A small join first loads the compiled loops, as the peer's imports are left out too."""
     settings, stop = load_settings(), threading.Event()
     with tempfile.TemporaryDirectory() as home:
-        _backlog(with_overrides(settings, {"home": home}), 250)
+        land_backlog(small := with_overrides(settings, {"home": home}), 250)
+        _drain(small)
     role, journal = threading.Thread(target=IngestRole(settings, stop).run), manifests(open_files(settings))
     started = time.process_time()
     role.start()
@@ -139,10 +149,9 @@ def _consume() -> dict[str, float]:
     return {"cpu_s": cpu_s, "examples": totals.examples, "positives": totals.positives}
 
 
-def _backlog(settings: Settings, size: int) -> dict[str, float]:
-    parts, source = PartReader(open_files(settings), CACHE_BYTES), events(size * 2 // 5, DAY_US)
-    while values := list(map(msgspec.json.encode, islice(source, 50_000))):
-        write_segment(parts, INBOX, to_table(values, [now_us()] * len(values)))
+def _drain(settings: Settings) -> dict[str, float]:
+    collect_rarely()
+    parts = PartReader(open_files(settings), CACHE_BYTES)
     started, joiner = time.process_time(), Joiner(parts, settings)
     joiner.drain(now_us())
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
@@ -154,4 +163,4 @@ def _backlog(settings: Settings, size: int) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(_consume() if sys.argv[1] == "consume" else _backlog(load_settings(), int(sys.argv[2]))))
+    print(json.dumps(_consume() if sys.argv[1] == "consume" else _drain(load_settings())))

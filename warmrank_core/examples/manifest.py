@@ -28,11 +28,13 @@ PROFILE_TAPES = ("items", "item_counts", "users")
 _ALL_TAPES = (*HISTORY_TAPES, *PROFILE_TAPES, "tallies", "forgotten")
 
 
-class Part(Struct, array_like=True):
+class Part(Struct, array_like=True, omit_defaults=True):
     name: str
     start: int
     rows: int
     size_bytes: int
+    # One shard of a large batch, which is not worth merging again.
+    sharded: bool = False
 
 
 class Tape(Struct):

@@ -12,6 +12,8 @@ from warmrank_core.examples.schemas import SCHEMAS
 from warmrank_core.storage.parts import BLOCK_ROWS, PartReader
 
 Columns = Sequence[str] | None
+# A file, and the rows between which something lies in it.
+Stretch = tuple[str, int, int]
 
 
 class Tapes:
@@ -25,12 +27,16 @@ class Tapes:
         self, name: str, columns: Columns = None, start: int = 0, end: int | None = None
     ) -> Iterator[tuple[int, pa.Table]]:
         """The kept rows of a range, a part at a time, each with the number of its first row."""
+        for first, stretch in self.locate(name, start, end):
+            yield first, self.reader.slice(*stretch, columns)
+
+    def locate(self, name: str, start: int, end: int | None) -> Iterator[tuple[int, Stretch]]:
         tape = self[name]
         for part in list(tape.parts):
             first = max(start, tape.start, part.start)
             last = min(tape.end if end is None else end, part.start + part.rows)
             if first < last:
-                yield first, self.reader.slice(part.name, first - part.start, last - part.start, columns)
+                yield first, (part.name, first - part.start, last - part.start)
 
     def read(self, name: str, columns: Columns = None, start: int = 0, end: int | None = None) -> pa.Table:
         return _stack(name, [table for _, table in self.scan(name, columns, start, end)], columns)
