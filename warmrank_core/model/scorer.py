@@ -33,6 +33,16 @@ class Logits(NamedTuple):
         return total
 
 
+class Prepared(NamedTuple):
+    """Some examples as far as the first layer's shares, which are the same in float and in int8."""
+
+    wide: Array
+    pairwise: Array
+    query: Shares | None
+    item: Shares
+    pair_inputs: Array
+
+
 def probability(logits: Array) -> Array:
     scores: Array = 1 / (1 + np.exp(-np.minimum(np.maximum(logits, -30), 30)))
     return scores
@@ -62,10 +72,20 @@ class Scorer:
         self._network = Network(arrays, self._units, self.int8) if header.hidden else None
 
     def logits(self, examples: Situation | Inputs) -> Logits:
+        return self.finish(self.prepare(examples))
+
+    def prepare(self, examples: Situation | Inputs) -> Prepared:
         """`Inputs` must have been made under a spec equal to this version's."""
         inputs = examples if isinstance(examples, Inputs) else self.inputs.make(examples)
         shares, rests = self._item_shares_and_rests(inputs.item)
-        return self._combine(inputs, Shares(shares, inputs.picks[1]), rests, ONE_THREAD)
+        return self._prepare(inputs, Shares(shares, inputs.picks[1]), rests)
+
+    def finish(self, prepared: Prepared, threads: Threads = ONE_THREAD) -> Logits:
+        """What any scorer of the same weights has prepared."""
+        wide, deep, query, item, pair_inputs = prepared
+        if self._network and query:
+            deep = deep + self._network.outputs(query, item, pair_inputs, threads)
+        return Logits(self.bias, wide, deep)
 
     def item_parts(self, items: Bags) -> Array:
         return np.hstack(self._item_shares_and_rests(self.inputs.encoders["item"].encode(items, {})))
@@ -74,7 +94,8 @@ class Scorer:
         self, situation: Situation, parts: Array, part_of_row: Array, threads: Threads = ONE_THREAD
     ) -> Logits:
         """As `logits`, with `item_parts` already at hand."""
-        return self._combine(self._crossed_inputs.make(situation), Shares(parts, part_of_row), parts, threads)
+        inputs = self._crossed_inputs.make(situation)
+        return self.finish(self._prepare(inputs, Shares(parts, part_of_row), parts), threads)
 
     def network_inputs(self, situation: Situation) -> dict[Side, Array]:
         """What each side feeds the first layer, for each example."""
@@ -112,7 +133,7 @@ class Scorer:
         inputs, rests = self.read("item", items)
         return self._network.item_shares(inputs) if self._network else rests[:, :0], rests
 
-    def _combine(self, inputs: Inputs, item: Shares, item_rests: Array, threads: Threads) -> Logits:
+    def _prepare(self, inputs: Inputs, item: Shares, item_rests: Array) -> Prepared:
         """Each line of `item_rests` ends with the rest of an item's part."""
         query_inputs, query_rests = self.read("query", inputs.query)
         pair_inputs, rests = self.read("pair", inputs.pair)
@@ -120,14 +141,12 @@ class Scorer:
         _add_rests(rests, query_rests, request_of_row, item_rests, item.picks)
         wide = self.wide_sums(inputs.crossed)
         wide += rests[:, 0]
+        pairwise, query = np.zeros(len(wide), np.float32), None
+        if self._factors:
+            pairwise = (np.square(rests[:, 2:]).sum(axis=1) - rests[:, 1]) / 2
         if self._network and len(wide):
             query = Shares(self._network.query_shares(query_inputs), request_of_row)
-            deep = self._network.outputs(query, item, pair_inputs, threads)
-        else:
-            deep = np.zeros_like(wide)
-        if self._factors:
-            deep += (np.square(rests[:, 2:]).sum(axis=1) - rests[:, 1]) / 2
-        return Logits(self.bias, wide, deep)
+        return Prepared(wide, pairwise, query, item, pair_inputs)
 
 
 @kernel
