@@ -1,7 +1,10 @@
 """Real services on loopback, as context managers for tests and benchmarks."""
 
+import atexit
+import errno
 import json
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -9,14 +12,19 @@ import sys
 import tempfile
 import time
 import uuid
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 from warmrank_core.settings import KafkaSettings
 
 HOST = "127.0.0.1"
 # kafka-python cannot work out the version of librdkafka's mock broker by itself.
 MOCK_API_VERSION = "2.3"
+# Below those that the system hands out by itself.
+_PORTS = range(20_000, 32_768)
+_claims = ExitStack()
+atexit.register(_claims.close)
 _MOCK_BROKER = """
 import sys, confluent_kafka
 producer = confluent_kafka.Producer({"test.mock.num.brokers": 1, "log_level": 0})
@@ -39,15 +47,23 @@ def program(*names):
 
 
 def free_ports(count):
-    sockets = [socket.create_server((HOST, 0)) for _ in range(count)]
-    ports = [each.getsockname()[1] for each in sockets]
-    for each in sockets:
-        each.close()
-    return ports
+    return [free_port() for _ in range(count)]
 
 
 def free_port():
-    return free_ports(1)[0]
+    """It stays free: other test processes pass over it, because this one keeps the UDP port of its number."""
+    while True:
+        port, claim = secrets.choice(_PORTS), socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            claim.bind((HOST, port))
+            socket.create_server((HOST, port)).close()
+        except OSError as error:
+            claim.close()
+            if error.errno != errno.EADDRINUSE:
+                raise
+        else:
+            _claims.enter_context(claim)
+            return port
 
 
 def wait_for(condition, timeout_s=60, what=None, every_s=0.05):
@@ -84,6 +100,21 @@ def mock_broker():
 def mock_kafka():
     with mock_broker() as (address, _):
         yield address
+
+
+@contextmanager
+def patient_group_leader():
+    """The mock broker refuses a member whose sync comes after the leader's, and the group must form again."""
+    from kafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
+
+    assign = RoundRobinPartitionAssignor.assign
+
+    def assign_later(*arguments):
+        time.sleep(0.5)
+        return assign(*arguments)
+
+    with patch.object(RoundRobinPartitionAssignor, "assign", staticmethod(assign_later)):
+        yield
 
 
 def fresh_kafka_settings(address, api_version=MOCK_API_VERSION):

@@ -41,6 +41,9 @@ class _Mark(NamedTuple):
     time_us: int
     ends: Offsets
 
+    def is_passed(self, read: Offsets) -> bool:
+        return all(read[tp] >= end for tp, end in self.ends.items())
+
 
 class _Membership(ConsumerRebalanceListener):  # type: ignore[misc]
     joined = False
@@ -62,6 +65,8 @@ class KafkaReader:
         # Everything before these offsets has been returned, or reported as a gap.
         self._returned: Offsets = {}
         self._committed: Offsets = {}
+        # Whether the caller has been given anything that it has not yet said is safe.
+        self._in_hand = False
         self._marks: deque[_Mark] = deque()
         # A failure waits for the next poll, so that what came before it can be committed.
         self._held_back: Exception | None = None
@@ -76,6 +81,9 @@ class KafkaReader:
             self._gather(poll, max_messages, timeout_s)
             if self._membership.joined:
                 self._measure(poll)
+                if not (self._in_hand or poll.messages or poll.gaps):
+                    # The other members wait for offsets that moved with no message, or failed to commit.
+                    self._commit_returned()
             else:
                 # A slow rebalance and a dead cluster look alike, until a broker is asked.
                 self._consumer.bootstrap(TIMEOUT_MS, refresh=True)
@@ -88,14 +96,13 @@ class KafkaReader:
                 raise unavailable(self._settings, "read", error) from error
             if broken:
                 self._held_back = error
+        self._in_hand |= bool(poll.messages or poll.gaps)
         return poll
 
     def commit(self) -> None:
-        offsets = {tp: offset for tp, offset in self._returned.items() if self._committed.get(tp) != offset}
+        self._in_hand = False
         try:
-            # The partition's next reader then repeats some messages, and duplicates are harmless.
-            with suppress(CommitFailedError, RebalanceInProgressError):
-                self._commit(offsets)
+            self._commit_returned()
         except FAILURES as error:
             raise unavailable(self._settings, "commit offsets", error) from error
 
@@ -104,7 +111,7 @@ class KafkaReader:
         self._membership = _Membership()
         self._returned, self._committed = {}, {}
         self._marks.clear()
-        self._held_back = None
+        self._in_hand, self._held_back = False, None
         if consumer is not None:
             with suppress(*FAILURES):
                 consumer.close(autocommit=False, timeout_ms=1000)
@@ -184,29 +191,46 @@ class KafkaReader:
         self._seek(starts)
 
     def _measure(self, poll: Poll) -> None:
-        """The log has been read as far as the newest mark that every partition has passed."""
+        """The log has been read as far as the newest mark that every partition has passed.
+
+        Other members' partitions count too, by their commits: one that is cut off cannot say that it lags.
+        """
         assigned = self._consumer.assignment()
         self._returned = {tp: offset for tp, offset in self._returned.items() if tp in assigned}
-        mark = _Mark(now_us(), self._consumer.end_offsets(list(assigned), TIMEOUT_MS))
-        for tp, end in mark.ends.items():
-            # Transaction markers and aborted messages take up offsets, but never come back as records.
-            if self._returned.get(tp) != end:
-                with suppress(NoOffsetForPartitionError):
-                    if (position := self._consumer.position(tp, TIMEOUT_MS)) is not None:
-                        self._returned[tp] = position
-        poll.lag = sum(max(0, end - self._returned.get(tp, 0)) for tp, end in mark.ends.items())
-        if self._marks and self._marks[0].ends.keys() != assigned:
+        mark = _Mark(now_us(), self._consumer.end_offsets(list(assigned | self._partitions()), TIMEOUT_MS))
+        read = {
+            tp: self._read_here(tp, end) if tp in assigned else self._read_elsewhere(tp, end)
+            for tp, end in mark.ends.items()
+        }
+        poll.lag = sum(max(0, mark.ends[tp] - self._returned.get(tp, 0)) for tp in assigned)
+        if self._marks and self._marks[0].ends.keys() != mark.ends.keys():
             self._marks.clear()
         if len(self._marks) == _MAX_MARKS:
             self._marks.pop()
         self._marks.append(mark)
-        while len(self._marks) > 1 and self._has_passed(self._marks[1]):
+        while len(self._marks) > 1 and self._marks[1].is_passed(read):
             self._marks.popleft()
-        if self._has_passed(self._marks[0]):
+        if self._marks[0].is_passed(read):
             poll.read_until_us = self._marks[0].time_us
 
-    def _has_passed(self, mark: _Mark) -> bool:
-        return all(self._returned.get(tp, -1) >= end for tp, end in mark.ends.items())
+    def _partitions(self) -> set[TopicPartition]:
+        # The consumer's own method would wait, with no time limit, for news of each absent topic.
+        known = self._consumer._cluster.partitions_for_topic
+        topics = self._consumer.subscription()
+        return {TopicPartition(topic, number) for topic in topics for number in known(topic) or ()}
+
+    def _read_here(self, tp: TopicPartition, end: int) -> int:
+        # Transaction markers and aborted messages take up offsets, but never come back as records.
+        if self._returned.get(tp) != end:
+            with suppress(NoOffsetForPartitionError):
+                if (position := self._consumer.position(tp, TIMEOUT_MS)) is not None:
+                    self._returned[tp] = position
+        return self._returned.get(tp, -1)
+
+    def _read_elsewhere(self, tp: TopicPartition, end: int) -> int:
+        if self._committed.get(tp, 0) != end:
+            self._committed[tp] = self._consumer.committed(tp, timeout_ms=TIMEOUT_MS) or 0
+        return self._committed.get(tp, 0)
 
     def _beginnings(self, partitions: Collection[TopicPartition]) -> Offsets:
         beginnings: Offsets = self._consumer.beginning_offsets(list(partitions), TIMEOUT_MS)
@@ -217,6 +241,12 @@ class KafkaReader:
             self._consumer.seek(tp, offset)
         self._returned |= offsets
         self._marks.clear()
+
+    def _commit_returned(self) -> None:
+        new = {tp: offset for tp, offset in self._returned.items() if self._committed.get(tp) != offset}
+        # The partition's next reader then repeats some messages, and duplicates are harmless.
+        with suppress(CommitFailedError, RebalanceInProgressError):
+            self._commit({tp: offset for tp, offset in new.items() if tp in self._consumer.assignment()})
 
     def _commit(self, offsets: Offsets) -> None:
         if offsets:

@@ -15,6 +15,7 @@ from warmrank_core.errors import UnavailableError
 from warmrank_core.settings import KafkaSettings, KafkaSource, Settings
 from warmrank_core.storage.backends import open_log
 from warmrank_core.storage.kafka_log import KafkaLog
+from warmrank_core.storage.seams import Poll
 
 
 @pytest.fixture(params=["sqlite", "kafka"])
@@ -182,6 +183,7 @@ def test_a_batch_that_cannot_be_read_is_an_error_and_neither_skipped_nor_a_cause
         assert seen + values_of(*catch_up(reader)) == [b"before", b"packed" * 100]
 
 
+@services.patient_group_leader()
 def test_members_that_join_and_leave_lose_nothing_and_an_idle_one_is_caught_up(kafka_settings):
     """Five members on the mock broker's four partitions leave one with none."""
     seen, vouched_us = set(), {}
@@ -216,6 +218,33 @@ def test_members_that_join_and_leave_lose_nothing_and_an_idle_one_is_caught_up(k
                 event.set()
         for each in members:
             each.result()
+
+
+@services.patient_group_leader()
+def test_the_log_is_not_vouched_for_until_other_members_have_committed_their_share(kafka_settings):
+    def poll(reader):
+        # The mock broker refuses a member whose sync comes after the leader's.
+        with suppress(UnavailableError):
+            return reader.poll(1000, 0.1)
+
+    def in_turn():
+        return [it or Poll() for it in pool.map(poll, (mine, theirs))]
+
+    with (
+        closing(KafkaLog(kafka_settings)) as log,
+        closing(log.reader()) as mine,
+        closing(log.reader()) as theirs,
+        ThreadPoolExecutor(2) as pool,
+    ):
+        services.wait_for(lambda: all(it.read_until_us for it in in_turn()), 120)
+        for partition in range(4):
+            produce(kafka_settings, kafka_settings.topic, [b"%d" % partition], partition=partition)
+        produced_us, polls = now_us(), []
+        services.wait_for(lambda: polls.extend(in_turn()) or len(values_of(*polls)) == 4)
+        mine.commit()
+        assert all((mine.poll(1000, 0.1).read_until_us or 0) < produced_us for _ in range(5))
+        theirs.commit()
+        services.wait_for(lambda: (mine.poll(1000, 0.1).read_until_us or 0) > produced_us)
 
 
 @pytest.mark.parametrize("api_version", [None, services.MOCK_API_VERSION])
