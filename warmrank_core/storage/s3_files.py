@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _CONFIG = Config(connect_timeout=3, read_timeout=30, retries={"mode": "standard", "total_max_attempts": 3})
+# The calls by which roles watch for news give up soon on a link that has gone silent.
+_WATCHING_CONFIG = _CONFIG.merge(Config(read_timeout=3))
 _CHUNK_BYTES = 1 << 20
 _SPOOL_BYTES = 64 << 20
 _CONFLICT_ATTEMPTS = 5
@@ -41,7 +43,9 @@ class S3Files:
         self._bucket, _, folder = url.removeprefix("s3://").rstrip("/").partition("/")
         self._prefix = f"{folder}/" if folder else ""
         try:
-            self._client = boto3.session.Session().client("s3", config=_CONFIG)
+            session = boto3.session.Session()
+            self._client = session.client("s3", config=_CONFIG)
+            self._watching = session.client("s3", config=_WATCHING_CONFIG)
         except (BotoCoreError, ValueError) as error:
             raise WarmrankError(f"the AWS settings for {url} are wrong: {error}") from None
         self._server_checked = False
@@ -88,7 +92,8 @@ class S3Files:
     def list(self, folder: str) -> Sequence[FileInfo]:
         prefix = self._prefix + (f"{folder.rstrip('/')}/" if folder else "")
         with self._trying_to("list", folder):
-            pages = self._client.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=prefix)
+            paginator = self._watching.get_paginator("list_objects_v2")
+            pages = paginator.paginate(Bucket=self._bucket, Prefix=prefix)
             return sorted(
                 FileInfo(entry["Key"].removeprefix(self._prefix), to_us(entry["LastModified"].timestamp()))
                 for page in pages
@@ -143,7 +148,7 @@ class S3Files:
 
     def _head(self, name: str) -> Any:
         with self._trying_to("read", name):
-            return self._client.head_object(**self._at(name))
+            return self._watching.head_object(**self._at(name))
 
     def _at(self, name: str) -> dict[str, str]:
         return {"Bucket": self._bucket, "Key": self._prefix + name}

@@ -4,6 +4,7 @@ import os
 import resource
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -66,12 +67,24 @@ def test_a_taken_name_keeps_its_first_bytes(files):
 
 def test_of_rival_writers_exactly_one_wins(settings):
     rivals = [open_files(settings) for _ in range(6)]
-    with ThreadPoolExecutor(len(rivals)) as pool:
-        for name in (f"journal/{number}" for number in range(15)):
-            attempts = [pool.submit(rival.create, name, bytes([i]) * 999) for i, rival in enumerate(rivals)]
-            won = [attempt.result() for attempt in attempts]
-            assert won.count(True) == 1
-            assert rivals[0].read(name) == bytes([won.index(True)]) * 999
+    for number, rival in enumerate(rivals):
+        rival.create(f"warm-up/{number}")
+    start_line = threading.Barrier(len(rivals))
+
+    def write(number, name):
+        start_line.wait()
+        return rivals[number].create(name, bytes([number]) * 999)
+
+    # SeaweedFS makes the losers of a race sleep for seconds, so the races run side by side.
+    with ThreadPoolExecutor(len(rivals) * 15) as pool:
+        races = {
+            name: [pool.submit(write, number, name) for number in range(len(rivals))]
+            for name in (f"journal/{number}" for number in range(15))
+        }
+    for name, attempts in races.items():
+        won = [attempt.result() for attempt in attempts]
+        assert won.count(True) == 1
+        assert rivals[0].read(name) == bytes([won.index(True)]) * 999
 
 
 def test_an_absent_file_is_not_found(files):
