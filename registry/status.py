@@ -8,7 +8,7 @@ from warmrank_core.clock import duration, iso, to_us
 from warmrank_core.errors import UnavailableError
 from warmrank_core.examples.manifest import Ledger, Manifest
 from warmrank_core.heartbeat import RoleReport, reports
-from warmrank_core.settings import Settings
+from warmrank_core.settings import GateSettings, JoinSettings, Settings
 from warmrank_core.storage.seams import Store
 
 
@@ -52,11 +52,11 @@ def read_status(
         ]
     except UnavailableError as error:
         roles, stalls = [], [str(error)]
-    stalls += _overdue(manifest, state, settings, now_us)
+    window_us, settle_us = _join_times_us(roles, settings.join)
+    stalls += _overdue(manifest, state, window_us, settings.gate, now_us)
     failures = [
         f"{r.role} on {r.host}: {part} failed: {error}" for r in roles for part, error in r.errors.items()
     ]
-    settle_us = to_us(settings.join.settle_s)
     due = [max(s.next_us, s.landed_us if s.old else s.next_us, now_us - settle_us) for s in manifest.segments]
     next_event_us = min(due) + settle_us if due else None
     next_label_us = None if totals.next_due_us is None else max(now_us, totals.next_due_us + settle_us)
@@ -69,7 +69,7 @@ def read_status(
         )
     if next_label_us is not None:
         waiting.append(
-            f"{totals.waiting:,} examples are pending until their {duration(to_us(settings.join.window_s))} "
+            f"{totals.waiting:,} examples are pending until their {duration(window_us)} "
             f"window closes; the next is due {_when(next_label_us, now_us)}"
         )
     waiting += [f"the trainer is {report.activity}" for report in roles if report.activity]
@@ -100,11 +100,19 @@ def read_status(
     )
 
 
-def _overdue(manifest: Manifest, state: State, settings: Settings, now_us: int) -> list[str]:
+def _join_times_us(roles: list[RoleReport], own: JoinSettings) -> tuple[int, int]:
+    """The window and the settling time that ingest uses, whose settings may differ from this process's."""
+    for report in roles:
+        if report.window_s is not None and report.settle_s is not None:
+            return to_us(report.window_s), to_us(report.settle_s)
+    return to_us(own.window_s), to_us(own.settle_s)
+
+
+def _overdue(manifest: Manifest, state: State, window_us: int, gate: GateSettings, now_us: int) -> list[str]:
     since_us = state.lineage().promoted_us
     if since_us is None and manifest.ledger.received and manifest.marks:
-        since_us = manifest.marks[0].at_us + to_us(settings.join.window_s)
-    if since_us is None or now_us - since_us < to_us(settings.gate.stall_s):
+        since_us = manifest.marks[0].at_us + window_us
+    if since_us is None or now_us - since_us < to_us(gate.stall_s):
         return []
     return [f"no version has passed the gate for {duration(now_us - since_us)}"]
 

@@ -25,6 +25,8 @@ class RoleReport(msgspec.Struct, omit_defaults=True):
     # Ingest
     read_until_us: int | None = None
     lag: int | None = None
+    window_s: float | None = None
+    settle_s: float | None = None
     # Trainer
     activity: str | None = None
     # Serving
