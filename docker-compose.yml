@@ -65,6 +65,9 @@ services:
     restart: unless-stopped
     ports:
       - 127.0.0.1:8080:8080
+    # Give up on a silent link after about 6 s, not 15 minutes. HAProxy's tcp-ut did nothing in a server-template.
+    sysctls:
+      net.ipv4.tcp_retries2: 4
     volumes:
       - ./docker/haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro
     depends_on:

@@ -1,29 +1,29 @@
-"""Roles as real processes on one data folder, for the tests of pages and metrics."""
+"""One role at a time on a given data folder, for the tests of pages and metrics."""
 
-import os
-import subprocess
-import sys
 from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import httpx
 
-from tests.services import HOST, free_port, wait_for
+from tests.services import wait_for
+from tests.system import deployment
 
 
 def environment(home, **settings):
-    """Settings are spelled as in `serving__workers=2`."""
-    ours = {f"WARMRANK_{name.upper()}": str(value) for name, value in {"home": home, **settings}.items()}
-    return {name: value for name, value in os.environ.items() if not name.startswith("WARMRANK_")} | ours
+    return deployment.environment(home=home, **settings)
+
+
+@contextmanager
+def _site(home, settings):
+    with TemporaryDirectory() as logs, deployment.Deployment(Path(logs), home=home, **settings) as site:
+        yield site
 
 
 @contextmanager
 def role(home, *arguments, **settings):
-    command = [sys.executable, "-m", "warmrank", *arguments]
-    with subprocess.Popen(command, env=environment(home, **settings)) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
+    with _site(home, settings) as site:
+        yield site.start(*arguments).process
 
 
 def answer_of(url, **options):
@@ -37,10 +37,7 @@ def answer_of(url, **options):
 @contextmanager
 def server(home, **settings):
     """A client that opens a connection for each call."""
-    url = f"http://{HOST}:{(port := free_port())}"
-    with role(home, "serve", serving__port=port, **settings):
-        answer_of(f"{url}/readyz")
-        with httpx.Client(
-            base_url=url, headers={"Connection": "close"}, trust_env=False, timeout=30
-        ) as client:
-            yield client
+    with _site(home, settings) as site:
+        site.up("serve")
+        site.http.headers["Connection"] = "close"
+        yield site.http

@@ -10,10 +10,12 @@ from pathlib import Path
 
 import httpx
 import pyarrow.parquet as pq
+import yaml
 
 from tests.services import HOST, free_port, wait_for
 
 ROOT = Path(__file__).parents[2]
+COMPOSE = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 SAMPLE = ROOT / "examples" / "events.jsonl"
 SAMPLE_EVENTS, SAMPLE_EXAMPLES, SAMPLE_POSITIVES = 4826, 14_500, 1886
 PATIENCE_S = 240
@@ -25,9 +27,20 @@ def variables(**settings):
     return {f"WARMRANK_{name.upper()}": str(value) for name, value in settings.items()}
 
 
-def on_services(kafka, redis):
+def environment(**settings):
+    """This process's, with no settings but these."""
+    own = {name: value for name, value in os.environ.items() if not name.startswith("WARMRANK_")}
+    return own | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{own['PATH']}"} | variables(**settings)
+
+
+def on_services(kafka, redis=None):
     names = ("bootstrap_servers", "topic", "group_id", "api_version")
-    return {f"kafka__{name}": getattr(kafka, name) or "" for name in names} | {"redis__url": redis.url}
+    on_kafka = {f"kafka__{name}": getattr(kafka, name) or "" for name in names}
+    return on_kafka | ({"redis__url": redis.url} if redis else {})
+
+
+def _stat(path):
+    return path.read_text().rpartition(")")[2].split()
 
 
 def _processes():
@@ -35,7 +48,7 @@ def _processes():
     found = {}
     for path in Path("/proc").glob("[0-9]*/stat"):
         with suppress(OSError):
-            state, parent, _, session = path.read_text().rpartition(")")[2].split()[:4]
+            state, parent, _, session = _stat(path)[:4]
             if state != "Z":
                 found[int(path.parent.name)] = int(parent), int(session)
     return found
@@ -80,6 +93,11 @@ class Command:
                     found.append(pid)
         return found
 
+    def cpu_s(self):
+        """Of its first process alone."""
+        user, system = _stat(Path(f"/proc/{self.pid}/stat"))[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
     def stop(self):
         """As Ctrl-C does it."""
         os.killpg(self.pid, signal.SIGINT)
@@ -101,10 +119,10 @@ class Deployment:
         self.folder, self.home, self.port = folder, folder / "home", free_port()
         self.url = f"http://{HOST}:{self.port}"
         self.http = httpx.Client(base_url=self.url, timeout=PATIENCE_S, trust_env=False)
-        self.environ = {name: value for name, value in os.environ.items() if not name.startswith("WARMRANK_")}
-        self.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        self.environ = environment(
+            **{"home": self.home, "url": self.url, "serving__port": self.port} | settings
+        )
         self.commands = []
-        self.set(**{"home": self.home, "url": self.url, "serving__port": self.port} | settings)
 
     def __enter__(self):
         return self

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 import redis
-import yaml
 
 from serving.access import Access
 from tests import services
 from tests.system.deployment import (
+    COMPOSE,
     ROOT,
     SAMPLE_EVENTS,
     SAMPLE_EXAMPLES,
@@ -24,7 +24,6 @@ from warmrank_core.events.contract import MAX_EVENT_BYTES
 from warmrank_core.load_settings import load_settings
 
 CONFIG = ROOT / "docker" / "warmrank.toml"
-SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 ROLES = ("ingest", "trainer", "serving")
 
 
@@ -38,7 +37,7 @@ def stack(tmp_path_factory):
         ) as site:
             # Only the addresses and the data folder differ from the file.
             roles = {
-                role: site.spawn(SERVICES[role]["command"], SERVICES[role]["environment"] | site.environ)
+                role: site.spawn(COMPOSE[role]["command"], COMPOSE[role]["environment"] | site.environ)
                 for role in ROLES
             }
             services.wait_for(site.is_ready, 240)
@@ -68,10 +67,10 @@ def test_one_curl_of_the_shipped_file_gives_a_promotion(stack):
 
 def test_the_health_checks_pass_and_the_files_own_address_is_allowed(stack):
     for role in ROLES:
-        _, *command = SERVICES[role]["healthcheck"]["test"]
+        _, *command = COMPOSE[role]["healthcheck"]["test"]
         command = [word.replace(":8080", f":{stack.site.port}") for word in command]
         subprocess.run(command, cwd=stack.site.folder, env=stack.site.environ, check=True)
-    Access(load_settings(CONFIG, SERVICES["serving"]["environment"]).serving)
+    Access(load_settings(CONFIG, COMPOSE["serving"]["environment"]).serving)
 
 
 def test_ranking_goes_on_without_redis_and_a_wiped_one_refills_itself(stack):

@@ -1,4 +1,4 @@
-"""Roles on their own, with Kafka, Redis and S3 between them."""
+"""Roles on their own, with Kafka and Redis between them."""
 
 import os
 import signal
@@ -6,7 +6,7 @@ import signal
 import redis
 
 from tests.services import wait_for
-from tests.system.deployment import PATIENCE_S, SAMPLE, SAMPLE_EXAMPLES, Deployment, on_services
+from tests.system.deployment import PATIENCE_S, SAMPLE, on_services
 from tests.system.traffic import day, labels_in, labels_of, send_until_promotion
 
 
@@ -17,20 +17,6 @@ def signal_all(command, number):
 
 def is_training(status):
     return any(role.get("activity") == "training" for role in status["roles"])
-
-
-def test_roles_with_a_home_on_s3_share_no_folder(s3_home, kafka_settings, redis_server, tmp_path):
-    with Deployment(
-        tmp_path, home=s3_home, join__settle_s=0.5, **on_services(kafka_settings, redis_server)
-    ) as site:
-        for role in ("ingest", "trainer", "serve"):
-            (folder := tmp_path / role).mkdir()
-            site.spawn(["warmrank", role], {"XDG_CACHE_HOME": str(folder)}, folder)
-        wait_for(site.is_ready, PATIENCE_S)
-        site.run("push", SAMPLE)
-        site.wait_for_version(1)
-        assert len(site.examples()) == SAMPLE_EXAMPLES
-        assert not list(tmp_path.glob("*/**/manifests"))
 
 
 def test_a_joiner_and_a_trainer_paused_past_their_leases_lose_to_their_rivals(

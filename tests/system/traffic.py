@@ -1,10 +1,12 @@
 """More days of the shop in examples/events.jsonl."""
 
+import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from warmrank.demo.sample import PLAN, START_US
 from warmrank.demo.shop import Shop
-from warmrank_core.clock import DAY_US
+from warmrank_core.clock import DAY_US, SECOND_US, now_us
 
 
 def day(number, requests=4000):
@@ -12,6 +14,23 @@ def day(number, requests=4000):
     shop = Shop(PLAN, np.random.default_rng(number))
     events = shop.log(requests, START_US + number * DAY_US, span_s=23 * 3600)
     return [event | {"request_id": f"day{number}-{event['request_id']}"} for event in events]
+
+
+def live_shop(log, sent, stop):
+    """Logs 50 requests a second, and adds their events to `sent`.
+
+    Each goes a few seconds before its time, so that a busy machine does not make it late.
+    """
+    shop, ahead_us = Shop(replace(PLAN, mean_delay_s=0.5)), 4 * SECOND_US
+    due = []
+    for event in shop.log(50 * 3600, now_us() + ahead_us, span_s=3600):
+        while event["timestamp"] > now_us() + ahead_us:
+            log.append(list(map(msgspec.json.encode, due)))
+            sent.extend(due)
+            due.clear()
+            if stop.wait(0.1):
+                return
+        due.append(event)
 
 
 def labels_of(events):
