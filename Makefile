@@ -11,8 +11,9 @@ demo: install
 
 install: .venv/installed-run
 
+# More workers than cores, because many tests wait. A file's tests share fixtures, and so a worker.
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder --durations 10
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -1,5 +1,6 @@
 """Fixtures for real services. A missing program skips its tests, except in CI, where it fails them."""
 
+import fcntl
 import os
 import shutil
 import uuid
@@ -9,6 +10,11 @@ import pytest
 
 from tests import services
 from tests.system import deployment
+
+
+def pytest_collection_modifyitems(items):
+    """The long tests go first, so that parallel workers finish together."""
+    items.sort(key=lambda item: item.path.parent.name not in ("system", "storage"))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -74,12 +80,19 @@ def site(tmp_path):
 @pytest.fixture(scope="session")
 def trained_home(tmp_path_factory):
     """The data folder of a stopped `up` that has promoted version 1 from examples/events.jsonl. Copy it."""
-    with deployment.Deployment(tmp_path_factory.mktemp("trained"), **deployment.BRISK) as site:
-        up = site.up()
-        site.run("push", deployment.SAMPLE)
-        site.wait_for_version(1)
-        up.stop()
-    return site.home
+    base = tmp_path_factory.getbasetemp()
+    # Parallel workers have their folders side by side, and the first of them trains for all.
+    home = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "trained-home"
+    with home.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not home.exists():
+            with deployment.Deployment(tmp_path_factory.mktemp("trained"), **deployment.BRISK) as site:
+                up = site.up()
+                site.run("push", deployment.SAMPLE)
+                site.wait_for_version(1)
+                up.stop()
+            site.home.rename(home)
+    return home
 
 
 @pytest.fixture
