@@ -51,7 +51,7 @@ class Cluster(Team):
             dense = {name: tf.identity(gradient) for name, gradient in gradients.dense.items()}
             return Gradients(
                 tf.distribute.get_replica_context().all_reduce(tf.distribute.ReduceOp.SUM, dense),
-                {table: _added_by_row(*own) for table, own in gradients.sparse.items()},
+                _added_by_row(gradients.sparse, self.size),
             )
 
         added: Gradients = self._strategy.run(exchange)
@@ -76,6 +76,8 @@ def joining(place: Place) -> Iterator[Team]:
         with tf.device(f"/job:worker/task:{place.rank}"):
             yield cluster
     except tf.errors.OpError as error:
+        if "Could not start gRPC server" in error.message:
+            raise WarmrankError(f"cannot listen at {addresses[place.rank]}; see trainer.port") from None
         if not re.search("Collective ops is aborted|GRPC", error.message):
             raise
         others = {int(rank) for rank in re.findall(r"/task:(\d+)", error.message)} - {place.rank}
@@ -88,12 +90,24 @@ def _gathered(tensor: Tensor) -> Tensor:
     return tf.distribute.get_replica_context().all_gather(tf.identity(tensor), axis=0)
 
 
-def _added_by_row(rows: Tensor, gradients: Tensor) -> RowGradients:
-    """Only the rows in use travel, with their gradients, after a row -1 that keeps the message non-empty."""
-    shape = gradients.shape[1:]
-    numbers = tf.bitcast(tf.concat([[-1], rows], 0), tf.float32)
-    padded = tf.pad(tf.reshape(gradients, (-1, shape.num_elements())), [[1, 0], [0, 0]])
-    gathered = _gathered(tf.concat([numbers[:, None], padded], 1))
-    distinct, places = tf.unique(tf.bitcast(gathered[:, 0], tf.int32))
-    sums = tf.math.unsorted_segment_sum(gathered[:, 1:], places, tf.size(distinct))
-    return RowGradients(distinct[1:], tf.reshape(sums[1:], (-1, *shape)))
+def _added_by_row(own: dict[str, RowGradients], workers: int) -> dict[str, RowGradients]:
+    """Only the rows in use travel. A message costs more than its bytes, so all tables go in one."""
+    words = [
+        (tf.shape(rows), rows, tf.bitcast(tf.reshape(gradients, [-1]), tf.int32))
+        for rows, gradients in own.values()
+    ]
+    gathered, start = _gathered(tf.concat(tf.nest.flatten(words), 0)), 0
+    received: dict[str, list[RowGradients]] = {table: [] for table in own}
+    for table in [*own] * workers:
+        count, width = gathered[start], tf.shape(own[table].gradients)[1]
+        middle, end = start + 1 + count, start + 1 + count * (1 + width)
+        gradients = tf.reshape(tf.bitcast(gathered[middle:end], tf.float32), (count, width))
+        received[table].append(RowGradients(gathered[start + 1 : middle], gradients))
+        start = end
+    return {table: _summed(parts) for table, parts in received.items()}
+
+
+def _summed(parts: list[RowGradients]) -> RowGradients:
+    rows, gradients = (tf.concat(column, 0) for column in zip(*parts, strict=True))
+    distinct, places = tf.unique(rows)
+    return RowGradients(distinct, tf.math.unsorted_segment_sum(gradients, places, tf.size(distinct)))

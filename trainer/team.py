@@ -12,7 +12,7 @@ Message = TypeVar("Message")
 
 
 class RowGradients(NamedTuple):
-    """Distinct rows of a table, and the gradient of each."""
+    """Distinct rows of a table, and a line of gradients for each."""
 
     rows: Tensor
     gradients: Tensor

@@ -49,9 +49,11 @@ def train(
     changes: RowChanges = defaultdict(Counter)
     columns = (np.zeros(0) if labels is None else to_numpy(labels[name]) for name in ("position", "examples"))
     whole = Chunk(*(team.leaders_array(column.astype(np.int64)) for column in columns))
+    network = None
     for chunk in _chunks(whole, not model.memory.examples):
         lesson, share = read_share(tapes, chunk, team, settings.model.action_weights)
-        course = Course(model, lesson, settings, changes, share)
+        course = Course(model, lesson, settings, changes, share, network)
+        network = course.network
         course.study()
         probe = Chunk(*(own(column, team)[-_PROBE_REQUESTS:] for column in chunk))
         probe_logits = course.logits(np.arange(len(lesson.labels) - probe.sizes.sum(), len(lesson.labels)))
@@ -59,7 +61,7 @@ def train(
         if on_progress:
             on_progress(share.examples)
         del course, lesson, share
-        gc.collect()  # TensorFlow's graphs hold their copies of the tables in reference cycles
+        gc.collect()  # a graph that was replaced holds its variables in reference cycles
     team.part()
     return Trained(changes, Examples(tapes, probe.positions), probe_logits)
 

@@ -29,7 +29,7 @@ def test_every_operation_on_a_variable_has_a_gpu_kernel():
         Model(), from_rows(rows, np.arange(60) % 2), settings_of(model={"factorisation_machine": True})
     )
     course.study()
-    operations = course._network._compiled.graph.get_operations()
+    operations = course.network._compiled.graph.get_operations()
     on_variables = [it for it in operations if any(tensor.dtype == tf.resource for tensor in it.inputs)]
     assert len(on_variables) > 10
     assert [it.name for it in on_variables if not has_gpu_kernel(it)] == []
