@@ -43,6 +43,7 @@ from warmrank_core.examples.manifest import INBOX
 from warmrank_core.examples.reader import open_tapes
 from warmrank_core.load_settings import as_environment, with_overrides
 from warmrank_core.model.asker import Asker, read_profile
+from warmrank_core.model.indexes import read_indexes
 from warmrank_core.model.popularity import popular_then_new, shown_and_acted
 from warmrank_core.settings import Settings
 from warmrank_core.storage.backends import open_files, open_log, open_store
@@ -82,6 +83,8 @@ class Site:
         started = time.process_time()
         add_indexes(decision.version, self._registry, tapes, self.store, self.settings, clock)
         print(f"the indexes took {time.process_time() - started:.1f} s of CPU time")
+        weights = read_indexes(self.files, decision.state.folders[decision.version])[0].weights
+        print("weights:", ", ".join(f"{name} {weight:.2f}" for name, weight in weights._asdict().items()))
 
     def ranker(self, **retrieval):
         async def refresh():
@@ -107,9 +110,9 @@ def open_store_site(home, items, requests):
     return shop, site
 
 
-def share_of_top_ten(shop, site, visits, wanted=None):
+def share_of_top_ten(shop, site, visits, wanted=None, **retrieval):
     """The exhaustive ranking comes from rank calls that name every item that the user lacks."""
-    ranker, shares = site.ranker(explore_share=0), []
+    ranker, shares = site.ranker(explore_share=0, **retrieval), []
     ids = [it["item_id"] for it in shop.catalogue() if (wanted or {}).items() <= it["features"].items()]
     for _ in range(visits):
         query = shop.visit(site.time_us) | {"items": None, "log": False, "limit": 10}
@@ -126,14 +129,47 @@ def share_of_top_ten(shop, site, visits, wanted=None):
     return f"{np.mean(shares):.1%} ± {1.96 * np.std(shares) / np.sqrt(visits):.1%} over {visits} visits"
 
 
+def add_recalls(recalls, site, visits):
+    """For each way of choosing, the user and recall of each visit (a user, features, the items acted on)."""
+    rankers = {
+        f"retrieval's {RECALL_AT} candidates": site.ranker(candidates=RECALL_AT, explore_share=0),
+        f"the first {RECALL_AT} of the answer, with default settings": site.ranker(),
+    }
+    catalogue = site.items.catalogue
+    rows = np.arange(len(catalogue))
+    popular = popular_then_new(rows, shown_and_acted(catalogue, rows, site.settings.profiles)[1])
+    for user_id, features, acted_on in visits:
+        lacked = popular[~np.isin(popular, site.history(user_id))]
+        lists = {"popularity alone": [catalogue.ids[row] for row in lacked[:RECALL_AT]]}
+        for name, ranker in rankers.items():
+            ranking = ranker.rank(RankRequest(user_id, features, limit=RECALL_AT, log=False))
+            lists[name] = [item.item_id for item in ranking.items]
+        for name, ids in lists.items():
+            recalls[name].append((user_id, len(acted_on.intersection(ids)) / len(acted_on)))
+
+
+def store_recalls(shop, site, requests):
+    """On the next hour's installs. Profiles stay as they are."""
+    impressions, installs, recalls = {}, defaultdict(set), defaultdict(list)
+    for event in shop.log(requests, site.time_us, HOUR_US / SECOND_US):
+        if event["event"] == "impression":
+            impressions[event["request_id"]] = event["user_id"], event["features"]
+        elif event["event"] == "action":
+            installs[event["request_id"]].add(event["item_id"])
+    add_recalls(recalls, site, [(*impressions[request], apps) for request, apps in installs.items()])
+    return recalls
+
+
 def store(home, arguments):
     shop, site = open_store_site(home, arguments.items, arguments.requests)
     print("share of the exhaustive top 10 found:", share_of_top_ten(shop, site, 200))
     print("the same within one category:", share_of_top_ten(shop, site, 200, {"category": "music"}))
+    print(f"the same with {RECALL_AT} candidates:", share_of_top_ten(shop, site, 200, candidates=RECALL_AT))
+    report_recalls(store_recalls(shop, site, 4000))
 
 
 def ranklens_recalls(site, events, from_ms, until_ms):
-    """For each way of choosing, the user and recall of each ranking with a click. Profiles keep updating."""
+    """On each ranking with a click. Profiles keep updating."""
     clicks, steps, recalls = defaultdict(set), defaultdict(list), defaultdict(list)
     for event in events:
         if event["event"] == "interaction":
@@ -142,22 +178,8 @@ def ranklens_recalls(site, events, from_ms, until_ms):
             steps[(int(event["timestamp"]) - from_ms) // RANKLENS_STEP_MS].append(event)
     for step in sorted(steps):
         site.time_us = (from_ms + step * RANKLENS_STEP_MS) * 1000
-        rankers = {
-            f"retrieval's {RECALL_AT} candidates": site.ranker(candidates=RECALL_AT, explore_share=0),
-            f"the first {RECALL_AT} of the answer, with default settings": site.ranker(),
-        }
-        catalogue = site.items.catalogue
-        rows = np.arange(len(catalogue))
-        popular = popular_then_new(rows, shown_and_acted(catalogue, rows, site.settings.profiles)[1])
-        for event in steps[step]:
-            if event["event"] == "ranking" and (clicked := clicks[event["id"]]):
-                lacked = popular[~np.isin(popular, site.history(event["user"]))]
-                lists = {"popularity alone": [catalogue.ids[row] for row in lacked[:RECALL_AT]]}
-                for name, ranker in rankers.items():
-                    ranking = ranker.rank(RankRequest(event["user"], limit=RECALL_AT, log=False))
-                    lists[name] = [item.item_id for item in ranking.items]
-                for name, ids in lists.items():
-                    recalls[name].append((event["user"], len(clicked.intersection(ids)) / len(clicked)))
+        clicked = [event for event in steps[step] if event["event"] == "ranking" and clicks[event["id"]]]
+        add_recalls(recalls, site, [(event["user"], None, clicks[event["id"]]) for event in clicked])
         site.take(steps[step], site.time_us + 4 * RANKLENS_STEP_MS * 1000)
     return recalls
 
@@ -181,12 +203,12 @@ def open_ranklens_site(home, data, tuning):
 def report_recalls(recalls):
     users, baseline = zip(*recalls["popularity alone"], strict=True)
     codes = np.unique(users, return_inverse=True)[1]
-    print(f"recall@{RECALL_AT} over {len(users):,} rankings with a click; 95% intervals by user")
+    print(f"recall@{RECALL_AT} over {len(users):,} requests with an action; 95% intervals by user")
     for name, found in recalls.items():
         recall = np.array([value for _, value in found])
         gain = recall - baseline
         error = 1.96 * np.linalg.norm(np.bincount(codes, gain - gain.mean())) / len(gain)
-        print(f"{recall.mean():.3f} ({gain.mean():+.3f} ± {error:.3f})  {name}")
+        print(f"{recall.mean():.4f} ({gain.mean():+.4f} ± {error:.4f})  {name}")
 
 
 def ranklens(home, arguments):

@@ -12,20 +12,24 @@ from serving.retrieval.shelves import Shelves
 from serving.retrieval.stock import Depth
 from warmrank_core.arrays import Array, among, factorise
 from warmrank_core.model.indexes import Indexes
+from warmrank_core.model.popularity import evidence
 from warmrank_core.settings import Settings
 
-# Each source's share of the candidates. What one cannot fill goes to the others.
-_SHARES = {"nearest": 0.45, "together": 0.1, "popular": 0.4, "new": 0.05}
+# The likeliest items follow what has been shown so far, so the ranker's own favourites have a share apart.
+# Of few candidates it holds most of the best ten; of many, enough for a long list too.
+_CANDIDATES, _NEAREST_SHARES = (100, 400), (0.15, 0.45)
+_NEW_SHARE = 0.05
 # A filter's shelf is this many times the candidates deep, for the vectors to choose from.
 _FILTERED_DEPTH = 4
 _SPARE_EXPLORERS = 8
 
 
 class Learned(NamedTuple):
-    """What a version adds: its indexes, and its logits for any items under this call's query."""
+    """A version's indexes, its logits for any items under this call's query, and the user's `seen` trail."""
 
     indexes: Indexes
     logits: Callable[[Array], Array]
+    seen: Array = np.frombuffer(b"", np.uint64)
 
 
 @dataclass
@@ -47,7 +51,7 @@ class Retrieved:
 class Retriever:
     def __init__(self, items: CatalogueFollower, settings: Settings) -> None:
         self._items, self._settings = items, settings.retrieval
-        self._history_length = settings.profiles.history_length
+        self._profiles = settings.profiles
         self.shelves = Shelves(items, settings.profiles)
         self._rng = np.random.default_rng()
 
@@ -69,12 +73,11 @@ class Retriever:
         shelf = self.shelves.shelf(wanted, self._depth(wanted, limit))
         rows = factorise(allowed(shelf.popular))[0]
         if will_be_scored and len(rows) > count:
-            sources = {"popular": rows, "new": allowed(shelf.new)}
+            sources = {"likeliest": rows, "new": allowed(shelf.new)}
             if learned:
-                sources["together"] = allowed(
-                    catalogue.find(learned.indexes.acted_on_with(catalogue.keys[history])[: 2 * count])
-                )
-                sources["nearest"] = self._nearest(learned, rows, count, allowed)
+                sources |= self._learned_sources(learned, history, rows, count, allowed)
+                # The vectors speak for the other new items.
+                sources["new"] = sources["new"][~learned.indexes.has_vector(catalogue.keys[sources["new"]])]
             rows = _blend(sources, count)
 
         slots = int(self._rng.binomial(limit, self._settings.explore_share))
@@ -87,22 +90,25 @@ class Retriever:
         """Deep enough that a history, or items withdrawn a moment ago, leave no gap."""
         count = self._settings.candidates * -(-limit // self._settings.candidates)
         most = count * (_FILTERED_DEPTH if wanted.conditions else 2)
-        return Depth(count + self._history_length + 1, most + self._history_length)
+        return Depth(count + self._profiles.history_length + 1, most + self._profiles.history_length)
 
-    def _nearest(
-        self, learned: Learned, popular: Array, count: int, allowed: Callable[[Array], Array]
-    ) -> Array:
+    def _learned_sources(
+        self, learned: Learned, history: Array, popular: Array, count: int, allowed: Callable[[Array], Array]
+    ) -> dict[str, Array]:
+        """Two orders of one shortlist: the popular items, the graph's answers and the history's partners."""
         catalogue, indexes = self._items.catalogue, learned.indexes
         anchors = catalogue.find(indexes.anchors)
         present = anchors >= 0
         if not present.any():
-            return popular[:0]
+            return {}
         vector = indexes.query_vector(present, learned.logits(anchors[present]))
-        # A selective filter leaves few of the graph's answers, so the shelf's items compete too.
-        found = allowed(catalogue.find(indexes.neighbours.nearest(vector, count)))
-        rows = factorise(np.concatenate((found, popular)))[0]
-        best: Array = rows[indexes.by_promise(vector, catalogue.keys[rows])]
-        return best
+        partners = indexes.together.partners(catalogue.keys[history], count)
+        found = catalogue.find(np.concatenate((indexes.neighbours.nearest(vector, count), partners.keys)))
+        rows = factorise(np.concatenate((popular, allowed(found))))[0]
+        logits = indexes.expected_logits(vector, catalogue.keys[rows])
+        known = evidence(catalogue, rows, self._profiles, logits, partners, learned.seen)
+        chances = np.dot(indexes.header.weights, known)
+        return {"likeliest": rows[np.argsort(-chances)], "nearest": rows[np.argsort(-logits)]}
 
     def _draw(self, rows: Array, count: int) -> Array:
         """At random and without repeats, with odds of 1 / (1 + times shown)^2."""
@@ -112,8 +118,10 @@ class Retriever:
 
 
 def _blend(sources: dict[str, Array], count: int) -> Array:
-    """The sources take turns, each as often as its share."""
+    """The sources take turns, each as often as its share. What one cannot fill goes to the others."""
+    nearest = np.interp(count, _CANDIDATES, _NEAREST_SHARES)
+    shares = {"likeliest": 1 - nearest - _NEW_SHARE, "nearest": nearest, "new": _NEW_SHARE}
     lists = {name: rows[:count] for name, rows in sources.items()}
-    turns = np.concatenate([np.arange(1, len(rows) + 1) / _SHARES[name] for name, rows in lists.items()])
+    turns = np.concatenate([np.arange(1, len(rows) + 1) / shares[name] for name, rows in lists.items()])
     rows = np.concatenate(list(lists.values()))[np.argsort(turns, kind="stable")]
     return factorise(rows)[0][:count]

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import msgspec
 import numpy as np
 import pytest
 from msgspec.structs import replace
@@ -13,6 +14,8 @@ from registry.registry import Registry
 from registry.runs import Request
 from serving.messages import RankRequest
 from serving.replica import Replica
+from serving.retrieval.filters import Filter
+from serving.retrieval.retriever import Learned
 from tests.pipeline import DAY, HOUR, Pipeline, at, checkout, item
 from trainer.retrieval.build import add_indexes
 from trainer.retrieval.together import together_arrays
@@ -20,10 +23,12 @@ from trainer.worker import run_once
 from warmrank.demo.shop import Plan, Shop
 from warmrank_core.clock import HOUR_US
 from warmrank_core.examples.reader import open_tapes
+from warmrank_core.features.user_profile import seen_words
 from warmrank_core.keys import key_of
 from warmrank_core.model.bundle import DamagedError, write_bundle
-from warmrank_core.model.indexes import indexes_name, read_indexes
+from warmrank_core.model.indexes import Indexes, indexes_name, read_indexes
 from warmrank_core.model.neighbours import Neighbours, build_graph
+from warmrank_core.model.popularity import Weights
 from warmrank_core.storage.backends import open_store
 
 APPS = [f"app{number}" for number in range(2000)]
@@ -75,7 +80,7 @@ def second_version(pipeline):
     folder, last = registry.new_folder(), registry.last()[1]
     pipeline.files.create(f"{folder}/serve.bin", pipeline.files.read(f"{last.state.folders[1]}/serve.bin"))
     state = replace(last.state, live=2, folders=last.state.folders | {2: folder})
-    registry.decide(lambda _: replace(last, state=state, record=None))
+    registry.decide(lambda _: replace(last, state=state, record=replace(last.record, version=2)))
     return registry
 
 
@@ -84,6 +89,50 @@ def test_the_indexes_find_the_exhaustive_top_ten_where_popularity_does_not(train
     assert share_found(replica_of(pipeline)) >= 0.9
     pipeline.files.delete(indexes_name(Registry(pipeline.files).state().folders[1]))
     assert share_found(replica_of(pipeline)) < 0.8
+
+
+def test_the_weights_say_that_the_store_shows_apps_by_habit_and_users_install_by_taste(trained):
+    files = Pipeline(trained).files
+    weights = read_indexes(files, Registry(files).state().folders[1])[0].weights
+    # Had the held-out actions stayed in the counts, `acted` would seem to foretell them.
+    assert weights.shown > 0.8 and weights.acted < 0.15 and weights.ranker > 0.5
+
+
+def test_the_weights_decide_whether_partners_and_items_seen_before_are_candidates(trained, tmp_path):
+    pipeline = copy_of(trained, tmp_path, candidates=40)
+    replica, folder = replica_of(pipeline), Registry(pipeline.files).state().folders[1]
+    catalogue, (header, arrays) = replica.items.catalogue, read_indexes(pipeline.files, folder)
+    history = catalogue.enrol(["app30"])
+    partners = Indexes(header, arrays).together.partners(catalogue.keys[history], 30).keys
+
+    def candidates(shown, **weights):
+        indexes = Indexes(replace(header, weights=Weights(**weights)), arrays)
+        learned = Learned(
+            indexes, lambda rows: np.zeros(len(rows)), seen_words(shown, np.full(len(shown), at(0)))
+        )
+        return catalogue.keys[replica.ranker.retriever.retrieve(Filter(), 10, history, learned, True).rows]
+
+    popular = candidates(partners[:0])
+    assert not set(partners) <= set(popular) and set(partners) <= set(candidates(partners[:0], together=20))
+    # The ranker's favourites keep their share whatever the weights.
+    assert len(np.intersect1d(popular, candidates(popular, seen=-20))) <= 6
+    assert set(candidates(popular[-5:])) == set(popular)
+
+
+def test_an_item_added_since_the_indexes_were_built_is_a_candidate(trained, tmp_path):
+    pipeline = copy_of(trained, tmp_path, candidates=100)
+    pipeline.land([item("latest")], 2 * DAY).drain(3 * DAY)
+    assert "latest" in {it.item_id for it in rank(replica_of(pipeline), limit=100)}
+
+
+def test_indexes_that_were_written_without_weights_still_serve(trained, tmp_path):
+    pipeline = copy_of(trained, tmp_path, candidates=100, exclude_history=False)
+    folder = Registry(pipeline.files).state().folders[1]
+    header, arrays = read_indexes(pipeline.files, folder)
+    released = {name: value for name, value in msgspec.to_builtins(header).items() if name != "weights"}
+    pipeline.files.delete(indexes_name(folder))
+    write_bundle(pipeline.files, indexes_name(folder), released, arrays)
+    assert share_found(replica_of(pipeline)) >= 0.9
 
 
 def test_a_catalogue_no_larger_than_the_candidate_count_is_ranked_whole(trained, tmp_path):

@@ -7,8 +7,10 @@ import msgspec
 import numpy as np
 
 from registry.registry import Registry
+from trainer.retrieval.held_out import choices, latest_unlearned, take_back_counts
 from trainer.retrieval.together import together_arrays
 from trainer.retrieval.vectors import logit_matrix, vector_arrays
+from trainer.retrieval.weights import fit_weights
 from warmrank_core.arrays import Array, first_of_each
 from warmrank_core.clock import SECOND_US
 from warmrank_core.columns import to_numpy
@@ -18,8 +20,8 @@ from warmrank_core.keys import NO_KEY
 from warmrank_core.model.artefact import load_artefact
 from warmrank_core.model.asker import Asker, read_profile
 from warmrank_core.model.bundle import DamagedError, write_bundle
-from warmrank_core.model.indexes import IndexHeader, indexes_name, latest_with_indexes, read_indexes
-from warmrank_core.model.popularity import popular_then_new, shown_and_acted
+from warmrank_core.model.indexes import IndexHeader, Together, indexes_name, latest_with_indexes, read_indexes
+from warmrank_core.model.popularity import Weights, popular_then_new, shown_and_acted
 from warmrank_core.model.scorer import Scorer
 from warmrank_core.settings import ProfileSettings, Settings
 from warmrank_core.storage.seams import Store
@@ -46,18 +48,26 @@ def add_indexes(
                 write_bundle(files, name, header, arrays)
                 return
 
-    catalogue = _catalogue(tapes)
+    catalogue = read_catalogue(tapes)
     rows = _worth_indexing(catalogue, settings.profiles)
     askers = _latest_askers(tapes, store, catalogue, settings.profiles, started_us)
-    if len(rows) and askers:
-        scorer = Scorer(load_artefact(files, folders[version]), settings.serving.int8)
-        arrays = vector_arrays(catalogue.keys[rows], logit_matrix(scorer, catalogue, rows, askers))
-        arrays |= together_arrays(tapes)
-        header = IndexHeader(version, clock(), clock() - started_us, len(askers) * _USUAL_ERROR**2)
-        write_bundle(files, name, header, arrays)
+    if not len(rows) or not askers:
+        return
+    scorer = Scorer(load_artefact(files, folders[version]), settings.serving.int8)
+    arrays = vector_arrays(catalogue.keys[rows], logit_matrix(scorer, catalogue, rows, askers))
+    held_out = latest_unlearned(tapes, registry.version(version).progress.until_us)
+    # A catalogue that is ranked whole needs no weights.
+    if held_out and len(rows) > settings.retrieval.candidates:
+        take_back_counts(held_out, catalogue, settings.profiles)
+        arrays |= together_arrays(tapes, before_us=held_out.impressions["time_us"][0].as_py())
+        weights = fit_weights(choices(held_out, catalogue, Together(arrays), scorer, store, settings))
+    else:
+        arrays, weights = arrays | together_arrays(tapes), Weights()
+    header = IndexHeader(version, clock(), clock() - started_us, len(askers) * _USUAL_ERROR**2, weights)
+    write_bundle(files, name, header, arrays)
 
 
-def _catalogue(tapes: Tapes) -> Catalogue:
+def read_catalogue(tapes: Tapes) -> Catalogue:
     catalogue = Catalogue()
     for _, items in tapes.scan("items", ITEM_COLUMNS):
         catalogue.apply_items(items)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from warmrank_core.arrays import Array, first_of_each, offsets_of, run_starts
+from warmrank_core.clock import END_US
 from warmrank_core.columns import to_numpy
 from warmrank_core.examples.tapes import Tapes
 from warmrank_core.keys import NO_KEY, mix
@@ -16,9 +17,9 @@ _PARTNERS = 100
 _LEAST_USERS, _DAMPING = 2, 10.0
 
 
-def together_arrays(tapes: Tapes) -> dict[str, Array]:
+def together_arrays(tapes: Tapes, before_us: int = END_US) -> dict[str, Array]:
     """A pair's strength is `users of both / (users of the first + damping)`."""
-    users, items = _latest_actions(tapes)
+    users, items = _latest_actions(tapes, before_us)
     keys, codes, users_of = np.unique(items, return_inverse=True, return_counts=True)
     pairs = [codes[:0]]
     for gap in range(1, _REACH + 1):
@@ -42,10 +43,12 @@ def together_arrays(tapes: Tapes) -> dict[str, Array]:
     }
 
 
-def _latest_actions(tapes: Tapes) -> tuple[Array, Array]:
+def _latest_actions(tapes: Tapes, before_us: int) -> tuple[Array, Array]:
     """Each user's items, once each and in time order."""
     actions = tapes.read("actions", ["user", "item", "time_us"], tapes["actions"].end - _ACTIONS)
     users, items, times_us = (to_numpy(column) for column in actions.columns)
-    kept = np.flatnonzero((users != NO_KEY) & first_of_each(mix(users, items), times_us))
+    kept = np.flatnonzero(
+        (users != NO_KEY) & (times_us < before_us) & first_of_each(mix(users, items), times_us)
+    )
     kept = kept[np.lexsort((times_us[kept], users[kept]))]
     return users[kept], items[kept]

@@ -13,6 +13,7 @@ from warmrank_core.arrays import Array, factorise, owners_of, ranges
 from warmrank_core.model.bundle import read_bundle
 from warmrank_core.model.key_index import KeyIndex
 from warmrank_core.model.neighbours import Neighbours
+from warmrank_core.model.popularity import Partners, Weights
 from warmrank_core.storage.seams import Files
 
 # Each step back in a history counts this much less.
@@ -26,6 +27,28 @@ class IndexHeader(Struct, frozen=True):
     took_us: int
     # How strongly a query's vector is drawn toward zero.
     ridge: float
+    # A file without them orders by popularity.
+    weights: Weights = Weights()
+
+
+class Together:
+    """`together.keys`, `.directory` and `.offsets` give each item a run of `.partners` and `.strengths`."""
+
+    def __init__(self, arrays: Mapping[str, Array]) -> None:
+        self._arrays = arrays
+        self._items = KeyIndex(arrays["together.keys"], arrays["together.directory"])
+
+    def partners(self, history: Array, most: int) -> Partners:
+        """The items that others acted on together with these (oldest first), best first."""
+        found = self._items.find(history)
+        found, offsets = found[found >= 0][::-1], self._arrays["together.offsets"]
+        positions, runs = ranges(offsets[found], offsets[found + 1])
+        keys, codes = factorise(self._arrays["together.partners"][positions])
+        strengths = np.bincount(
+            codes, self._arrays["together.strengths"][positions] * _RECENCY ** owners_of(runs)
+        )
+        best = np.argsort(-strengths)[:most]
+        return Partners(keys[best], strengths[best])
 
 
 class Indexes:
@@ -34,13 +57,12 @@ class Indexes:
     - `items.keys`, `.directory`, `.vectors`: the indexed items
     - `graph`: a USearch index of the same vectors
     - `anchors`: places among those items
-    - `together.keys`, `.directory`, `.offsets`: items, each with a run of `.partners` and `.strengths`
+    - `together.*`: those of `Together`
     """
 
     def __init__(self, header: IndexHeader, arrays: Mapping[str, Array]) -> None:
-        self.header, self._arrays = header, arrays
+        self.header, self.together = header, Together(arrays)
         self._items = KeyIndex(arrays["items.keys"], arrays["items.directory"])
-        self._together = KeyIndex(arrays["together.keys"], arrays["together.directory"])
         self._vectors = arrays["items.vectors"]
         self.neighbours = Neighbours(arrays["graph"], self._vectors.shape[1])
         self.anchors: Array = self._items.keys[arrays["anchors"]]
@@ -55,20 +77,13 @@ class Indexes:
         )
         return vector.astype(np.float32)
 
-    def by_promise(self, vector: Array, keys: Array) -> Array:
-        """The places of those keys that are indexed, best first."""
-        found = self._items.find(keys)
-        places = np.flatnonzero(found >= 0)
-        return places[np.argsort(self._vectors.take(found[places], axis=0) @ -vector)]
+    def has_vector(self, keys: Array) -> Array:
+        return self._items.find(keys) >= 0
 
-    def acted_on_with(self, history: Array) -> Array:
-        """The keys of the items that others acted on together with these (oldest first), best first."""
-        found = self._together.find(history)
-        found, offsets = found[found >= 0][::-1], self._arrays["together.offsets"]
-        positions, runs = ranges(offsets[found], offsets[found + 1])
-        keys, codes = factorise(self._arrays["together.partners"][positions])
-        strengths = self._arrays["together.strengths"][positions] * _RECENCY ** owners_of(runs)
-        return keys[np.argsort(-np.bincount(codes, strengths))]
+    def expected_logits(self, vector: Array, keys: Array) -> Array:
+        """Less that of the average item, which also stands in for an item without a vector."""
+        found = self._items.find(keys)
+        return np.where(found >= 0, self._vectors.take(found, axis=0) @ vector, 0)
 
 
 def indexes_name(folder: str) -> str:
