@@ -7,7 +7,7 @@ import msgspec
 
 from serving.messages import Receipt
 from warmrank.client import Client, read_answer
-from warmrank.logs.read import Chunk, read_log
+from warmrank.logs.read import Chunk, read_files
 from warmrank.progress import Advance
 from warmrank_core.errors import UnavailableError
 from warmrank_core.settings import FileSettings
@@ -46,10 +46,9 @@ class Intake(msgspec.Struct):
 
 
 def read_logs(sources: Sequence[str], options: FileSettings, advance: Advance) -> Iterator[Chunk]:
-    for source in sources:
-        for chunk in read_log(source, options):
-            advance(chunk.name, chunk.progress)
-            yield chunk
+    for chunk in read_files(sources, options):
+        advance(chunk.name, chunk.progress)
+        yield chunk
 
 
 def push(client: Client, sources: Sequence[str], advance: Advance) -> Intake:

@@ -5,6 +5,7 @@ import pytest
 from warmrank.logs.flat import read_flat
 from warmrank.logs.inspect import inspect_logs
 from warmrank.logs.read import read_files
+from warmrank.push import read_logs
 from warmrank_core.settings import FileSettings, Settings
 
 CLICKS = "Item ID,email,zone,clicked\na,x@example.com,1005,1\n"
@@ -23,7 +24,7 @@ CATALOGUE = "sku,price\na,3\n"
 )
 def test_a_misspelt_option_is_reported_with_the_nearest_column(write, caplog, options, named, nearest):
     files, options = [f"impression:{write(CLICKS)}"], FileSettings(**options)
-    assert [chunk.events for chunk in read_files(files, options)]
+    assert [chunk.events for chunk in read_logs(files, options, lambda *_: None)]
     (message,) = caplog.messages
     assert message.startswith(named) and message.endswith(f"the nearest is '{nearest}'.")
     assert inspect_logs(files, Settings(files=options)).notes[0] == message
