@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from serving.memory import give_back_freed_memory
 from warmrank_core.arrays import Array, with_room
 from warmrank_core.examples.manifest import Manifest, manifests
 from warmrank_core.examples.tapes import Tapes
@@ -128,4 +129,4 @@ class CatalogueFollower:
                     await asyncio.sleep(0)
         is_new, self.copy, self._tapes = copy is not self.copy, copy, Tapes(self._reader, manifest)
         if is_new:
-            await asyncio.to_thread(pa.default_memory_pool().release_unused)
+            await asyncio.to_thread(give_back_freed_memory)

@@ -13,6 +13,7 @@ from registry.registry import Registry
 from serving.catalogue_follower import CatalogueFollower
 from serving.explain import Explainer
 from serving.item_cache import ItemCache, in_fills
+from serving.memory import give_back_freed_memory
 from serving.trial import try_out
 from warmrank_core.errors import WarmrankError
 from warmrank_core.features.affinities import Affinities
@@ -85,6 +86,7 @@ class Versions:
             self.live, self._arms, self._state = live, {name: it for name, it in arms.items() if it}, state
             # Unmapping a large version takes too long for the event loop.
             await asyncio.to_thread(replaced.clear)
+            await asyncio.to_thread(give_back_freed_memory)
         self._damaged = {
             version: error for version, error in self._damaged.items() if version in state.folders
         }
