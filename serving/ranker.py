@@ -120,6 +120,7 @@ class Ranker:
             learned = Learned(
                 loaded.indexes,
                 lambda rows: self.score(loaded, asker.situation(rows, None, loaded.affinities), rows).total,
+                asker.seen,
             )
         found = self.retriever.retrieve(Filter(request.filter), limit, asker.history, learned, bool(loaded))
         if loaded is None or not len(found.rows):
