@@ -55,6 +55,8 @@ class Network:
         return np.zeros((len(inputs), self._units), np.float32)
 
     def outputs(self, query: Shares, item: Shares, pair_inputs: Array, threads: Threads) -> Array:
+        assert pair_inputs.shape[1] == self._of_pair.shape[1], "the inputs were made under another spec"
+
         def run(rows: slice) -> Array:
             inputs = pair_inputs[rows]
             layer = np.empty((len(inputs), self._units), self._kind)
