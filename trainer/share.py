@@ -30,16 +30,26 @@ class Share(NamedTuple):
     examples: int
     # What the leader chooses features and crosses by. The others have none.
     sample: Lesson | None
-    # For each of the lesson's examples, its row in that sample, or -1.
+    # For each of the lesson's examples: its row in that sample, or -1; and its row in the chunk.
     sample_rows: Array
+    chunk_rows: Array
+
+    def batches(self, examples: Array, steps: int) -> list[Array]:
+        """This worker's part of each of the batches that one worker would make of everyone's `examples`."""
+        if self.team.size == 1:
+            return np.array_split(examples, steps)
+        rows = self.chunk_rows[examples]
+        firsts = [batch[0] for batch in np.array_split(np.sort(self.team.joined(rows)), steps)]
+        return np.split(examples, np.searchsorted(rows, firsts[1:]))
 
 
 def undivided(lesson: Lesson) -> Share:
-    return Share(ALONE, len(lesson.labels), lesson, np.arange(len(lesson.labels)))
+    rows = np.arange(len(lesson.labels))
+    return Share(ALONE, len(rows), lesson, rows, rows)
 
 
 def own(of_impressions: Array, team: Team) -> Array:
-    """Workers take turns, so that their batches together cover the same time as one worker's would."""
+    """Workers take turns, so that each has a part of every batch."""
     return of_impressions[team.rank :: team.size]
 
 
@@ -58,8 +68,12 @@ def read_share(
     sample = lesson if team.leads else None
     if team.leads and stride < team.size:
         sample = from_examples(Examples(tapes, chunk.positions[::stride]), action_weights)
-    sampled = chunk.sizes * (np.arange(len(chunk.sizes)) % stride == 0)
-    sizes, ends = own(chunk.sizes, team), own(np.cumsum(sampled), team)
-    rows = np.arange(sizes.sum()) + np.repeat(ends - np.cumsum(sizes), sizes)
-    rows[np.repeat(own(sampled, team) == 0, sizes)] = -1
-    return lesson, Share(team, total, sample, rows)
+    return lesson, Share(team, total, sample, _rows(chunk, team, stride), _rows(chunk, team, 1))
+
+
+def _rows(chunk: Chunk, team: Team, stride: int) -> Array:
+    """Where this worker's examples lie among those of every `stride`-th impression, or -1."""
+    taken, sizes = chunk.sizes * (np.arange(len(chunk.sizes)) % stride == 0), own(chunk.sizes, team)
+    rows: Array = np.arange(sizes.sum()) + np.repeat(own(np.cumsum(taken), team) - np.cumsum(sizes), sizes)
+    rows[np.repeat(own(taken, team) == 0, sizes)] = -1
+    return rows
