@@ -135,11 +135,11 @@ def from_json(column: pa.ChunkedArray | pa.Array, prefix: str) -> Bags:
     return stacked(*parts, empty(1)).take(to_numpy(coded.indices, fill=len(texts)))
 
 
-def from_keys(name: str, keys: Array, offsets: Array | None = None) -> Bags:
-    """One field of ready-made keys: one to a row, or as many as `offsets` says."""
+def from_keys(name: str, keys: Array) -> Bags:
+    """One field of ready-made keys, one to a row."""
     entries = np.empty(len(keys), ENTRY)
     entries["value"], entries["field"], entries["number"] = keys, field_key(name), np.nan
-    return Bags(np.arange(len(keys) + 1) if offsets is None else offsets, entries)
+    return Bags(np.arange(len(keys) + 1), entries)
 
 
 def from_arrow(column: pa.ChunkedArray | pa.Array) -> Bags:

@@ -69,12 +69,23 @@ def _cross(
         for part in range(part_offsets[cross], part_offsets[cross + 1]):
             values = side_keys[parts[part, 0]]
             for row in range(rows):
-                # Count through the combinations as an odometer does, the first feature turning fastest.
-                value, ticks, start, length = 0, 0, starts[part, row], lengths[part, row]
-                for place in range(offsets[row * crosses + cross], offsets[row * crosses + cross + 1]):
-                    keys[place] = mix_in_kernel(keys[place], values[start + value])
-                    ticks += 1
-                    if ticks == strides[row]:
-                        value, ticks = value + 1 if value + 1 < length else 0, 0
+                start, length = starts[part, row], lengths[part, row]
+                cell = keys[offsets[row * crosses + cross] : offsets[row * crosses + cross + 1]]
+                # The usual cases are loops that the processor does several keys at a time.
+                if length == 1:
+                    for place in range(len(cell)):
+                        cell[place] = mix_in_kernel(cell[place], values[start])
+                elif length == len(cell) and strides[row] == 1:
+                    own = values[start:]
+                    for place in range(len(cell)):
+                        cell[place] = mix_in_kernel(cell[place], own[place])
+                else:
+                    # Count through the combinations as an odometer does, the first feature turning fastest.
+                    value, ticks = 0, 0
+                    for place in range(len(cell)):
+                        cell[place] = mix_in_kernel(cell[place], values[start + value])
+                        ticks += 1
+                        if ticks == strides[row]:
+                            value, ticks = value + 1 if value + 1 < length else 0, 0
                 strides[row] = min(strides[row] * length, MAX_KEYS)
     return offsets, keys

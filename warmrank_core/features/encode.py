@@ -102,9 +102,8 @@ def _encode(
     numbers = np.zeros((rows, 2 * count), np.float32)
     raw_bits = raw.view(np.uint32)
     column_of_entry, places, used = np.empty(len(entries), np.int32), np.zeros(embedded, np.int64), 0
+    # 1. Find each entry's feature. Numbers go to `raw`.
     for row in range(rows):
-        # 1. Find each entry's feature. Numbers go to `raw`; the other values are counted.
-        places[:] = 0
         for position in range(bag_offsets[row], bag_offsets[row + 1]):
             entry, column = entries[position], -1
             found = np.searchsorted(fields, entry["field"])
@@ -114,13 +113,17 @@ def _encode(
                 if np.isfinite(entry["number"]):
                     raw[column - embedded, row] = entry["number"]
                 column = -1
-            elif column >= 0 and (entry["number"] != WORD or columns[column]["takes_words"]):
-                places[column] += 1
-            else:
+            elif column >= 0 and entry["number"] == WORD and not columns[column]["takes_words"]:
                 column = -1
             column_of_entry[position] = column
+    edges_below = _edges_below(raw, edges)
 
-        # 2. Make room for each feature's keys, and write them.
+    for row in range(rows):
+        # 2. Count each feature's keys, make room for them, and write them.
+        places[:] = 0
+        for position in range(bag_offsets[row], bag_offsets[row + 1]):
+            if column_of_entry[position] >= 0:
+                places[column_of_entry[position]] += 1
         for column in range(embedded):
             keys[used] = mix_in_kernel(columns[column]["salt"], MISSING)
             places[column], used = used, used + max(places[column], 1)
@@ -146,9 +149,7 @@ def _encode(
                     )
                     place = int(scaled * (how["ranges"] - 1))
                 else:
-                    place, step = 0, edges.shape[1] // 2
-                    while step:
-                        place, step = place + step * (edges[number, place + step - 1] < x), step // 2
+                    place = edges_below[number, row]
                     scaled = place / (how["ranges"] - 1)
                 numbers[row, 2 * number] = scaled
                 coarse = place if how["bucketed"] else place * COARSE_BUCKETS // QUANTILES
@@ -163,3 +164,19 @@ def _encode(
                     keys[used], used = mix_in_kernel(how["salt"], FINE + fine), used + 1
             offsets[row * len(columns) + embedded + number + 1] = used
     return offsets, keys[:used], numbers
+
+
+@kernel
+def _edges_below(raw: Array, edges: Array) -> Array:
+    """A search by halves, each step for a run of numbers at once, so that none waits for the one before."""
+    counts = np.zeros(raw.shape, np.uint32)
+    for number in range(len(raw)):
+        its_edges = edges[number]
+        for start in range(0, raw.shape[1], 1024):
+            values, below = raw[number, start : start + 1024], counts[number, start : start + 1024]
+            step = np.uint32(len(its_edges) // 2)
+            while step:
+                for row in range(len(values)):
+                    below[row] += step * np.uint32(its_edges[below[row] + step - np.uint32(1)] < values[row])
+                step >>= np.uint32(1)
+    return counts

@@ -9,16 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from warmrank_core.arrays import Array
+from warmrank_core.arrays import Array, kernel
 from warmrank_core.clock import DAY_US, HOUR_US, SECOND_US
 from warmrank_core.features import bags
 from warmrank_core.features.affinities import ITEM_ID
-from warmrank_core.features.bags import Bags, Document
+from warmrank_core.features.bags import ENTRY, Bags, Document
 from warmrank_core.features.counters import COUNTS
 from warmrank_core.keys import NO_KEY, keys_of
 
 Numbers = dict[str, Array]
 USER_ID, HISTORY, HOUR, WEEKDAY = "user_id", "history", "hour", "weekday"
+_QUERY_FIELDS = bags.field_keys([USER_ID, HISTORY, HOUR, WEEKDAY])
 _USER_COUNTS = [f"user_{count}" for count in COUNTS]
 _ITEM_COUNTS = [f"item_{count}" for count in COUNTS]
 _SMALL_NUMBER_KEYS = keys_of([str(number) for number in range(24)])
@@ -48,13 +49,43 @@ class Situation(NamedTuple):
 
 def query_bags(fields: Bags, user_keys: Array, history: tuple[Array, Array], times_us: Array) -> Bags:
     """`fields` holds the query's and the user's own; `history` is item keys with their offsets."""
-    known = user_keys != NO_KEY
-    return (
-        fields.beside(bags.from_keys(USER_ID, user_keys[known], np.concatenate(([0], known.cumsum()))))
-        .beside(bags.from_keys(HISTORY, *history))
-        .beside(bags.from_keys(HOUR, _SMALL_NUMBER_KEYS[times_us // HOUR_US % 24]))
-        .beside(bags.from_keys(WEEKDAY, _SMALL_NUMBER_KEYS[(times_us // DAY_US + _EPOCH_WEEKDAY) % 7]))
+    return Bags(*_query_bags(*fields, user_keys, *history, times_us, _QUERY_FIELDS, _SMALL_NUMBER_KEYS))
+
+
+@kernel
+def _query_bags(
+    own_offsets: Array,
+    own: Array,
+    user_keys: Array,
+    history: Array,
+    history_offsets: Array,
+    times_us: Array,
+    fields: Array,
+    small_number_keys: Array,
+) -> tuple[Array, Array]:
+    of_user, of_history, of_hour, of_weekday = fields
+    offsets, entries = (
+        np.zeros_like(own_offsets),
+        np.empty(len(own) + len(history) + 3 * len(times_us), ENTRY),
     )
+    for row, time_us in enumerate(times_us):
+        used = offsets[row]
+        for position in range(own_offsets[row], own_offsets[row + 1]):
+            entries[used], used = own[position], used + 1
+        if user_keys[row] != NO_KEY:
+            used = _add_key(entries, used, of_user, user_keys[row])
+        for position in range(history_offsets[row], history_offsets[row + 1]):
+            used = _add_key(entries, used, of_history, history[position])
+        hour, weekday = time_us // HOUR_US % 24, (time_us // DAY_US + _EPOCH_WEEKDAY) % 7
+        used = _add_key(entries, used, of_hour, small_number_keys[hour])
+        offsets[row + 1] = _add_key(entries, used, of_weekday, small_number_keys[weekday])
+    return offsets, entries[: offsets[-1]]
+
+
+@kernel
+def _add_key(entries: Array, used: int, field: int, key: int) -> int:
+    entries[used]["value"], entries[used]["field"], entries[used]["number"] = key, field, np.nan
+    return used + 1
 
 
 def as_document(
@@ -76,7 +107,7 @@ def flat_situation(rows: Sequence[Document]) -> Situation:
 def user_numbers(counts: Array, history_offsets: Array, last_seen_us: Array, times_us: Array) -> Numbers:
     return {
         **dict(zip(_USER_COUNTS, counts.T, strict=True)),
-        "history_length": np.diff(history_offsets),
+        "history_length": history_offsets[1:] - history_offsets[:-1],
         "user_idle_s": _seconds_since(last_seen_us, times_us),
     }
 
