@@ -1,10 +1,9 @@
 """Running a version's ONNX graphs."""
 
 import os
-import runpy
-from importlib.metadata import distribution
 
 import numpy as np
+from onnx import ModelProto, TensorProto
 
 from warmrank_core.arrays import Array
 
@@ -12,9 +11,6 @@ from warmrank_core.arrays import Array
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import onnxruntime as ort
-
-# Only the file format is needed. Importing the whole of `onnx` would nearly double a server's time to start.
-_ONNX = runpy.run_path(str(distribution("onnx").locate_file("onnx/onnx_ml_pb2.py")))
 
 
 class Graph:
@@ -39,7 +35,7 @@ class Graph:
 
 def cut_after_first_layer(stored: Array, units: int) -> tuple[Array, np.float32 | None, Graph]:
     """The first layer's weights for the pair, the step to which an int8 graph rounds it, and the rest."""
-    model = _ONNX["ModelProto"].FromString(stored.tobytes())
+    model = ModelProto.FromString(stored.tobytes())
     graph, of_pair, step = model.graph, np.zeros((0, units), np.float32), None
     start = graph.input[0]
 
@@ -55,6 +51,6 @@ def cut_after_first_layer(stored: Array, units: int) -> tuple[Array, np.float32 
         graph.input.pop()
         of_pair = cut_node().reshape(-1, units)
     if graph.node[0].op_type == "QuantizeLinear":
-        start.type.tensor_type.elem_type = _ONNX["TensorProto"].UINT8
+        start.type.tensor_type.elem_type = TensorProto.UINT8
         (step,) = cut_node()
     return of_pair, step, Graph(model.SerializeToString())

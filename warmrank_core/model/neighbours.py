@@ -37,7 +37,7 @@ class Neighbours:
 
 def _empty_graph(dimensions: int) -> "Index":
     # USearch makes its symbols global, and importing ONNX Runtime after that crashes the process.
-    importlib.import_module("onnxruntime")
+    importlib.import_module("warmrank_core.model.graphs")
     from usearch.index import Index
 
     return Index(ndim=dimensions + 1, metric="l2sq", dtype="f32", enable_key_lookups=False)
