@@ -232,6 +232,8 @@ def serving(settings):
     with subprocess.Popen(command, env=as_environment(settings), cwd=settings.home) as server:
         try:
             with closing(HTTPConnection(address_once_up(settings, server))) as connection:
+                connection.request("GET", "/readyz")  # answered once the catalogue is loaded
+                connection.getresponse().read()
                 yield connection
         finally:
             server.terminate()

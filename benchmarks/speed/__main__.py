@@ -15,6 +15,7 @@ STAGES = {
     "scoring": rank.scoring,
     "calls": rank.other_calls,
     "swap": rank.swap,
+    "memory": rank.memory,
     "train": train.run,
     "train-scale": train.scale,
     "join": join.run,
