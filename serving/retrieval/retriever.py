@@ -29,7 +29,7 @@ class Learned(NamedTuple):
 
     indexes: Indexes
     logits: Callable[[Array], Array]
-    seen: Array = np.frombuffer(b"", np.uint64)
+    seen: Array
 
 
 @dataclass
