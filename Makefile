@@ -37,9 +37,10 @@ lock:
 	rm -f requirements/run.txt
 	$(LOCK) --extra s3 --constraint requirements/dev.txt --output-file requirements/run.txt
 
-# pip compiles bytecode as it installs, which takes seconds off each import of TensorFlow.
+# Bytecode takes seconds off each import of TensorFlow. pip would compile it on one core.
 .venv/installed-%: requirements/%.txt pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --no-deps --requirement $<
+	$(BIN)/python -m pip install --no-deps --no-compile --requirement $<
+	-$(BIN)/python -m compileall -qq -j 0 .venv/lib
 	$(BIN)/python -m pip install --no-deps --quiet --editable .
 	touch $@
 
