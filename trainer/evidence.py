@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from trainer.export import int8_graph, worth_quantising
+from trainer.export import export, int8_graph, worth_quantising
 from trainer.model import Model
-from trainer.train import CHUNK_EXAMPLES, Trained
+from trainer.train import Trained
 from warmrank_core.arrays import Array, factorise_with_firsts
 from warmrank_core.columns import to_numpy
 from warmrank_core.examples.reader import Examples, in_chunks
@@ -21,6 +21,7 @@ from warmrank_core.measures.quality import auc
 from warmrank_core.model.artefact import Artefact
 from warmrank_core.model.scorer import Scorer, probability
 
+SCORED_AT_ONCE = 50_000
 _MAX_INT8_AUC_LOSS = 0.001
 _TRIAL_CANDIDATES, _TRIAL_REPEATS = 200, 5
 _SLICED_FEATURES, _SLICES_A_FEATURE, _MIN_SLICE_SHARE, _MAX_SLICED_VALUES = 4, 3, 0.1, 50
@@ -28,7 +29,7 @@ _SLICED_FEATURES, _SLICES_A_FEATURE, _MIN_SLICE_SHARE, _MAX_SLICED_VALUES = 4, 3
 
 class Holdout:
     def __init__(self, tapes: Tapes, labels: pa.Table) -> None:
-        self.chunks = list(in_chunks(tapes, labels, CHUNK_EXAMPLES // 10))
+        self.chunks = list(in_chunks(tapes, labels, SCORED_AT_ONCE))
         self.labels = np.concatenate([chunk.labels for chunk in self.chunks])
         self.requests = np.concatenate([chunk.requests for chunk in self.chunks])
         self.users = np.concatenate([chunk.users for chunk in self.chunks])
@@ -36,11 +37,24 @@ class Holdout:
     def column(self, name: str) -> Array:
         return np.concatenate([to_numpy(chunk.each(name)) for chunk in self.chunks])
 
-    def logits(self, scorer: Scorer) -> Array:
-        """With each item's position, which the labels were subject to."""
-        logits = np.concatenate([scorer.logits(chunk.situation).total for chunk in self.chunks])
-        total: Array = logits + scorer.position_effects(self.column("position"))
-        return total
+    def logits(self, candidate: list[Scorer], live: Scorer | None) -> list[Array]:
+        """Of each precision of the candidate, and then of the live version if there is one.
+
+        They include each item's position, which the labels were subject to.
+        """
+        scorers, parts = [*candidate, *([live] if live else [])], []
+        for chunk in self.chunks:
+            inputs = candidate[0].inputs.make(chunk.situation)
+            prepared = candidate[0].prepare(inputs)
+            parts.append([scorer.finish(prepared).total for scorer in candidate])
+            if live:
+                is_alike = live.header.spec.encodes_like(candidate[0].header.spec)
+                parts[-1].append(live.logits(inputs if is_alike else chunk.situation).total)
+        positions = self.column("position")
+        return [
+            np.concatenate(logits) + scorer.position_effects(positions)
+            for scorer, logits in zip(scorers, zip(*parts, strict=True), strict=True)
+        ]
 
     def slices(self, spec: Spec) -> dict[str, Array]:
         """New users, and the commonest values of features with few."""
@@ -79,29 +93,40 @@ class Served(NamedTuple):
     artefact: Artefact
     scorer: Scorer
     logits: Array
+    live_logits: Array | None
     parity_error: float
 
 
 def prepare_to_serve(
-    model: Model, artefact: Artefact, trained: Trained, holdout: Holdout, allow_int8: bool
+    model: Model, trained: Trained, holdout: Holdout, live: Scorer | None, allow_int8: bool
 ) -> Served:
     """The artefact gets an int8 graph if that is faster and costs next to no AUC."""
-    scorer, probe = Scorer(artefact), trained.probe
-    served = scorer.logits(probe.situation).total + scorer.position_effects(to_numpy(probe.each("position")))
-    plain = Served(artefact, scorer, holdout.logits(scorer), float(abs(served - trained.probe_logits).max()))
-    if not (allow_int8 and worth_quantising(model) and np.isfinite(plain.logits).all()):
-        return plain
-    inputs = scorer.network_inputs(probe.situation)
-    first_layer = model.dense["first.bias"] + sum(
-        inputs[side] @ model.dense[f"first.{side}"] for side in SIDES
+    artefacts, probe = [export(model)], trained.probe
+    scorers = [plain := Scorer(artefacts[0])]
+    probed = plain.logits(probe.situation).total + plain.position_effects(to_numpy(probe.each("position")))
+    if allow_int8 and worth_quantising(model) and np.isfinite(probed).all():
+        inputs = plain.network_inputs(probe.situation)
+        first_layer = model.dense["first.bias"] + sum(
+            inputs[side] @ model.dense[f"first.{side}"] for side in SIDES
+        )
+        artefacts.append(
+            Artefact(model.header, artefacts[0].arrays | {"graph.int8": int8_graph(model, first_layer)})
+        )
+        scorers.append(Scorer(artefacts[1]))
+    logits = holdout.logits(scorers, live)
+    chosen = int(len(scorers) > 1 and _is_harmless(holdout.labels, logits[0], logits[1]))
+    parity_error = float(abs(probed - trained.probe_logits).max())
+    return Served(
+        artefacts[chosen], scorers[chosen], logits[chosen], logits[-1] if live else None, parity_error
     )
-    artefact = Artefact(artefact.header, artefact.arrays | {"graph.int8": int8_graph(model, first_layer)})
-    scorer = Scorer(artefact)
-    logits = holdout.logits(scorer)
-    lost = (auc(holdout.labels, probability(plain.logits)) or 0) - (
-        auc(holdout.labels, probability(logits)) or 0
-    )
-    return Served(artefact, scorer, logits, plain.parity_error) if lost <= _MAX_INT8_AUC_LOSS else plain
+
+
+def _is_harmless(labels: Array, exact: Array, rounded: Array) -> bool:
+    if not np.isfinite(exact).all():
+        return False
+    return (auc(labels, probability(exact)) or 0) - (
+        auc(labels, probability(rounded)) or 0
+    ) <= _MAX_INT8_AUC_LOSS
 
 
 def latency_ms(scorer: Scorer, examples: Examples) -> float:

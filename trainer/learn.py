@@ -39,6 +39,10 @@ _MIN_BATCH, _MAX_BATCH, _STEPS_WANTED = 64, 1024, 400
 _SEARCH_AT_LEAST_EVERY = 5_000_000
 
 
+def batch_size_for(examples: int) -> int:
+    return min(max(examples // _STEPS_WANTED, _MIN_BATCH), _MAX_BATCH)
+
+
 class Course:
     """A model's preparation for one lesson, and its passes over it. The model changes in place.
 
@@ -97,7 +101,7 @@ class Course:
             examples = examples[(lesson.labels[examples] > 0) | (self._random.random(len(examples)) < share)]
             weights = np.where(lesson.labels > 0, weights, weights / np.float32(share))
         total = self._team.total(len(examples))
-        size = self._settings.model.batch_size or int(np.clip(total // _STEPS_WANTED, _MIN_BATCH, _MAX_BATCH))
+        size = self._settings.model.batch_size or batch_size_for(total)
         if total:
             self._last_pass = examples, self._step_through(examples, weights, math.ceil(total / size))
 
@@ -118,7 +122,7 @@ class Course:
 
     def _step_through(self, examples: Array, weights: Array, steps: int) -> Array:
         """Every worker takes as many steps, even if some of its batches are empty."""
-        batches = (self.batcher.batch(part, weights[part]) for part in np.array_split(examples, steps))
+        batches = (self.batcher.batch(part, weights[part]) for part in self._share.batches(examples, steps))
         return np.concatenate(list(map(self.network.step, batches)))
 
     def _check_agreement(self) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from warmrank_core.arrays import Array
+from warmrank_core.clock import BEGINNING_US, END_US
 from warmrank_core.columns import to_numpy
 from warmrank_core.examples.reader import Examples
 from warmrank_core.examples.schemas import ACTION_SEPARATOR
@@ -32,7 +33,7 @@ def from_examples(examples: Examples, action_weights: Mapping[str, float]) -> Le
         _weights(examples, action_weights),
         to_numpy(examples.each("position")),
         examples.documents,
-        (int(times_us.min()), int(times_us.max())),
+        (int(times_us.min(initial=END_US)), int(times_us.max(initial=BEGINNING_US))),
     )
 
 

@@ -18,8 +18,13 @@ from warmrank_core.settings import Settings
 
 # On a shared machine, ranking comes first.
 _NICENESS = 10
-# A run fills large arrays once each, and with small pages spends much of its time on page faults.
-WORKER_ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+# A run makes and drops large arrays, and would spend much of its time waiting for fresh pages. So it gets
+# large pages, and one heap that keeps what is freed until the run ends.
+_MALLOC = {"hugetlb": 1, "arena_max": 1, "mmap_max": 0, "trim_threshold": 1 << 40}
+WORKER_ENVIRONMENT = {
+    "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items()),
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+}
 JOIN_WITHIN_S = 60
 # How the failure of a worker that is not itself at fault begins.
 LOST_TOUCH = "lost touch with"

@@ -11,7 +11,6 @@ from registry.records import Decision, State, Version
 from registry.registry import Registry
 from trainer import verdicts
 from trainer.evidence import Holdout, Served, latency_ms, prepare_to_serve
-from trainer.export import export
 from trainer.follow import brief
 from trainer.forget import drop_users
 from trainer.model import Model, load_model
@@ -68,7 +67,7 @@ class Run:
         drop_users(model, self._tapes.manifest.forgotten_users)
         trained = train(model, self._tapes, plan.train, self._settings, team=self._team)
         holdout = Holdout(self._tapes, plan.holdout)
-        served = prepare_to_serve(model, export(model), trained, holdout, self._settings.serving.int8)
+        served = prepare_to_serve(model, trained, holdout, live, self._settings.serving.int8)
         evidence = self._evidence(model, served, live, holdout, presence_before)
         verdict = verdicts.reach(plan, evidence, self._settings)
         if verdict.outcome == "wait":
@@ -122,7 +121,7 @@ class Run:
             requests=holdout.requests,
             users=holdout.users,
             candidate=probability(served.logits),
-            live=probability(holdout.logits(live)) if live else None,
+            live=None if served.live_logits is None else probability(served.live_logits),
             slices=holdout.slices(model.spec),
             trained_label_rate=learned.positives / learned.examples,
             trained_examples=learned.examples,

@@ -56,13 +56,7 @@ def own(of_impressions: Array, team: Team) -> Array:
 def read_share(
     tapes: Tapes, chunk: Chunk, team: Team, action_weights: Mapping[str, float]
 ) -> tuple[Lesson, Share]:
-    examples = Examples(tapes, own(chunk.positions, team))
-    none = examples.labels[:0]
-    lesson = (
-        from_examples(examples, action_weights)
-        if len(examples)
-        else Lesson(examples.situation, none, none, none, examples.documents, None)
-    )
+    lesson = from_examples(Examples(tapes, own(chunk.positions, team)), action_weights)
     total = int(chunk.sizes.sum())
     stride = min(team.size, max(1, total // _SAMPLE_EXAMPLES))
     sample = lesson if team.leads else None

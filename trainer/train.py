@@ -10,19 +10,21 @@ import pyarrow as pa
 
 from registry.records import FeatureRows
 from trainer.layers import drop_layers
-from trainer.learn import Course
+from trainer.learn import Course, batch_size_for
 from trainer.model import Model
 from trainer.share import Chunk, own, read_share
 from trainer.team import ALONE, Team
 from trainer.vocabulary import RowChanges, count_by_owner
 from warmrank_core.arrays import Array
 from warmrank_core.columns import to_numpy
-from warmrank_core.examples.reader import Examples
+from warmrank_core.examples.reader import Examples, chunk_starts
 from warmrank_core.examples.tapes import Tapes
 from warmrank_core.features.spec import cross_name
+from warmrank_core.load_settings import with_overrides
 from warmrank_core.settings import Settings
 
-CHUNK_EXAMPLES = 500_000
+# Small chunks need less memory, but each copies the tables, so a chunk grows with those.
+_MIN_CHUNK_EXAMPLES, _MAX_CHUNK_EXAMPLES, _ROWS_FOR_EACH_EXAMPLE = 200_000, 500_000, 10
 # A new model learns this share first, so that the crosses proposed from it can learn from the rest.
 _FIRST_SHARE, _MIN_FIRST_EXAMPLES = 1 / 3, 20_000
 _PROBE_REQUESTS = 64
@@ -49,10 +51,15 @@ def train(
     changes: RowChanges = defaultdict(Counter)
     columns = (np.zeros(0) if labels is None else to_numpy(labels[name]) for name in ("position", "examples"))
     whole = Chunk(*(team.leaders_array(column.astype(np.int64)) for column in columns))
+    if (total := int(whole.sizes.sum())) > _MIN_CHUNK_EXAMPLES and not settings.model.batch_size:
+        settings = with_overrides(settings, {"model": {"batch_size": batch_size_for(total)}})
     network = None
-    for chunk in _chunks(whole, not model.memory.examples):
+    for chunk in _chunks(whole, model):
         lesson, share = read_share(tapes, chunk, team, settings.model.action_weights)
         course = Course(model, lesson, settings, changes, share, network)
+        if network not in (None, course.network):
+            network = None
+            gc.collect()  # a graph holds its variables in reference cycles
         network = course.network
         course.study()
         probe = Chunk(*(own(column, team)[-_PROBE_REQUESTS:] for column in chunk))
@@ -61,17 +68,17 @@ def train(
         if on_progress:
             on_progress(share.examples)
         del course, lesson, share
-        gc.collect()  # a graph that was replaced holds its variables in reference cycles
     team.part()
     return Trained(changes, Examples(tapes, probe.positions), probe_logits)
 
 
-def _chunks(whole: Chunk, is_new_model: bool) -> Iterator[Chunk]:
+def _chunks(whole: Chunk, model: Model) -> Iterator[Chunk]:
+    rows = len(model.embedding.keys) + len(model.wide.keys)
+    size = min(max(rows // _ROWS_FOR_EACH_EXAMPLE, _MIN_CHUNK_EXAMPLES), _MAX_CHUNK_EXAMPLES)
     first = int(len(whole.sizes) * _FIRST_SHARE)
-    is_cut = is_new_model and _MIN_FIRST_EXAMPLES <= whole.sizes[:first].sum() < CHUNK_EXAMPLES
+    is_cut = not model.memory.examples and _MIN_FIRST_EXAMPLES <= whole.sizes[:first].sum() < size
     for positions, sizes in zip(*(np.split(it, [first] if is_cut else []) for it in whole), strict=True):
-        ends = np.cumsum(sizes)
-        starts = np.flatnonzero(np.diff((ends - 1) * -(-ends[-1] // CHUNK_EXAMPLES) // ends[-1])) + 1
+        starts = chunk_starts(sizes, size)
         yield from map(Chunk, np.split(positions, starts), np.split(sizes, starts))
 
 

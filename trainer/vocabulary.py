@@ -93,7 +93,7 @@ class _Found:
         ]
         unknown = [_unknown(*its, block.keys) for (block, _), its in zip(blocks, cells, strict=True)]
         counted = np.concatenate([*unknown, _repeats(inputs, *cells[_ITEM][2:], threshold)])
-        self._earned = table.count(_from_all(team, counted), threshold)
+        self._earned = table.count(team.joined(counted), threshold)
         del counted
 
         stand_ins = np.full(len(self._names), -1, np.int32) if stand_ins is None else stand_ins
@@ -103,7 +103,7 @@ class _Found:
             _settle(*its_cells, index.find(keys), first, stand_ins, used, earners)
             first += its_cells[2]
         used[stand_ins[stand_ins >= 0]] = True
-        used[_from_all(team, np.flatnonzero(used))] = True
+        used[team.joined(np.flatnonzero(used))] = True
         # For each new key, the number among the names of its feature or cross.
         self._used, self.earners = used, np.max(team.gather(earners), axis=0)
 
@@ -123,10 +123,6 @@ class _Found:
         for codes in self._codes:
             _renumber(codes, numbers)
         return Rows(self._codes, moved[is_used])
-
-
-def _from_all(team: Team, array: Array) -> Array:
-    return np.concatenate(team.gather(array)) if team.size > 1 else array
 
 
 def _repeats(inputs: Inputs, columns: int, codes: Array, threshold: int) -> Array:

@@ -13,11 +13,12 @@ from ingest.segments import write_segment
 from registry.records import Decision
 from registry.registry import Registry
 from registry.runs import Request
+from trainer.evidence import SCORED_AT_ONCE
 from trainer.export import export
 from trainer.model import Model, load_model
 from trainer.plan import Waiting, in_time_order, plan_run
 from trainer.run import Run
-from trainer.train import CHUNK_EXAMPLES, train
+from trainer.train import train
 from warmrank.progress import Advance
 from warmrank.push import Intake, read_logs
 from warmrank_core.clock import DAY_US, iso, now_us, to_us
@@ -123,7 +124,7 @@ class Replay:
         return decision
 
     def _scored(self, scorer: Scorer, labels: pa.Table) -> Iterator[pa.Table]:
-        for examples in in_chunks(self.tapes, labels, CHUNK_EXAMPLES // 5):
+        for examples in in_chunks(self.tapes, labels, SCORED_AT_ONCE):
             table = examples.to_table().select(
                 ["request_id", "item_id", "label", "timestamp", "position", "baseline_score"]
             )

@@ -158,10 +158,14 @@ class Examples:
 
 
 def in_chunks(tapes: Tapes, labels: pa.Table, examples_each: int) -> Iterator[Examples]:
-    """The examples of an outline, in its order, in the fewest equal chunks of about so many at the most."""
-    ends = np.cumsum(to_numpy(labels["examples"]), dtype=np.int64)
+    """The examples of an outline, in its order."""
+    starts = chunk_starts(to_numpy(labels["examples"]), examples_each)
+    for positions in np.split(to_numpy(labels["position"]), starts) if len(labels) else ():
+        yield Examples(tapes, positions)
+
+
+def chunk_starts(sizes: Array, examples_each: int) -> Array:
+    """Where to cut impressions of these sizes into the fewest equal chunks of at most about so many."""
+    ends = np.cumsum(sizes, dtype=np.int64)
     total = int(ends.max(initial=1))
-    chunk_of = (ends - 1) * -(-total // examples_each) // total
-    positions = to_numpy(labels["position"])
-    for chunk in np.split(positions, np.flatnonzero(np.diff(chunk_of)) + 1) if len(positions) else ():
-        yield Examples(tapes, chunk)
+    return np.flatnonzero(np.diff((ends - 1) * -(-total // examples_each) // total)) + 1

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 Side = Literal["query", "item", "pair"]
 SIDES: tuple[Side, ...] = ("query", "item", "pair")
@@ -40,6 +41,14 @@ class Spec(Struct, frozen=True):
     def on(self, side: Side) -> list[Feature]:
         """A side's features in the order of the network's inputs: the embedded ones, then the numbers."""
         return sorted((f for f in self.features if f.side == side), key=lambda f: f.kind == "number")
+
+    def encodes_like(self, other: "Spec") -> bool:
+        """Whether both make the same inputs of any examples, as successive versions mostly do."""
+        ours, theirs = (
+            replace(spec, features=tuple(replace(feature, presence=1.0) for feature in spec.features))
+            for spec in (self, other)
+        )
+        return ours == theirs
 
 
 def cross_name(cross: tuple[str, ...]) -> str:
