@@ -21,13 +21,13 @@ class Committer:
         self.found = copy.deepcopy(head) or Manifest()
         self._committed = seal(head)
         self._unused_since_us: dict[str, int] = {}
-        self._swept_us, self._tidy = 0, False
+        self._swept_us, self._looked_us, self._tidy = 0, 0, False
 
     def is_due(self, manifest: Manifest, now_us: int) -> bool:
         # A writer that was cut off may leave a file at any time, and a forgotten user may be in it.
-        if self._tidy and now_us - self._swept_us >= self._grace_us:
+        if self._tidy and now_us - max(self._swept_us, self._looked_us) >= self._grace_us:
             self._tidy = _in_use(manifest).issuperset(file.name for file in self._files.list(TAPES))
-            self._swept_us = now_us if self._tidy else self._swept_us
+            self._looked_us = now_us
         sweep_due = not self._tidy and now_us - self._swept_us >= self._grace_us
         return sweep_due or manifest.erasing or seal(manifest) != self._committed
 

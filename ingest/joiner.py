@@ -42,6 +42,8 @@ class Joiner:
         shards: Shards | None = None,
     ) -> None:
         self._parts, self._settings, self._batch_weight = parts, settings, batch_weight
+        # Arrow's own pool would hold on to freed memory that NumPy's arrays cannot use.
+        pa.set_memory_pool(pa.system_memory_pool())
         self._shards, self._orders = shards, orders(parts.files)
         self._committer = Committer(parts.files, to_us(settings.retention.grace_s))
         self._open(self._committer.found)

@@ -34,10 +34,8 @@ class TapeWriter(Tapes):
 
     def append(self, name: str, table: pa.Table) -> int:
         """Returns the number of the first new row."""
-        if not len(table):
-            return self[name].end
-        pieces = [(name, table[rows]) for rows in self.shards.cut(len(table))]
-        return self.adopt(name, list(self.shards.map(draft_part, self, pieces)))
+        # Rows that are here already cost more to send to a shard than to write.
+        return self.adopt(name, [draft_part(self, name, table)] if len(table) else [])
 
     def adopt(self, name: str, drafts: Sequence[Part]) -> int:
         """Returns the number of the first new row."""

@@ -15,7 +15,7 @@ from warmrank_core.keys import key_of
 from warmrank_core.storage.seams import Store
 
 _PUBLISHED = "published"
-_AT_ONCE = 16_384
+_AT_ONCE = 8192
 
 
 class UserProfiles:

@@ -16,8 +16,8 @@ import msgspec
 import numpy as np
 
 from benchmarks.harness import json_of, peer, print_table, spread
-from ingest.joiner import Joiner
-from ingest.role import CACHE_BYTES, IngestRole
+from ingest.joiner import CACHE_BYTES, Joiner
+from ingest.role import IngestRole
 from ingest.segments import write_segment
 from tests.services import fresh_kafka_settings, mock_kafka
 from warmrank_core.clock import DAY_US, now_us

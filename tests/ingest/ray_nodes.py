@@ -30,6 +30,7 @@ RAY_VARIABLES = {
     "RAY_health_check_period_ms": "1000",
     "RAY_health_check_timeout_ms": "2000",
     "RAY_health_check_failure_threshold": "3",
+    "RAY_worker_niceness": "0",
     "OPENBLAS_NUM_THREADS": "1",
 }
 

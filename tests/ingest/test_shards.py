@@ -76,7 +76,7 @@ def test_any_number_of_shards_gives_the_output_of_one(tmp_path, monkeypatch, see
     monkeypatch.setattr(user_features, "_USERS_AT_ONCE", 2)
     monkeypatch.setattr(waiting, "_PAGE_ROWS", 8)
     assert history(tmp_path / "sharded", seed, runner := Apart(count)) == alone
-    stages = {"draft_part", "_join", "_follow", "_draft", "_draft_labels", "_their_requests", "_rewrite"}
+    stages = {"_join", "_follow", "_draft", "_draft_labels", "_their_requests", "_rewrite"}
     assert runner.functions == stages
 
 
@@ -84,6 +84,12 @@ def test_a_file_that_a_lost_worker_leaves_later_is_deleted_though_ingest_is_idle
     pipeline.land(shopping(0, requests=3), DAY).drain().drain(DAY + 601).drain(DAY + 1202)
     name, _ = write_part(pipeline.files, f"{TAPES}/events", pipeline.read("events"))
     assert not pipeline.drain(DAY + 1803).drain(DAY + 2404).files.exists(name)
+
+
+def test_a_node_with_another_home_refuses_its_shard(tmp_path):
+    cluster = pytest.importorskip("ingest.cluster")
+    with pytest.raises(WarmrankError, match="does not share the home"):
+        cluster._run._function(str(tmp_path), f"{TAPES}/witness", None, print)
 
 
 def test_a_missing_ray_extra_is_named(pipeline, monkeypatch):

@@ -28,7 +28,7 @@ PROFILE_TAPES = ("items", "item_counts", "users")
 _ALL_TAPES = (*HISTORY_TAPES, *PROFILE_TAPES, "tallies", "forgotten")
 
 
-class Part(Struct, array_like=True, omit_defaults=True):
+class Part(Struct, array_like=True):
     name: str
     start: int
     rows: int
