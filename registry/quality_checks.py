@@ -119,7 +119,10 @@ def _signal(candidate: Judged, live: Judged, usual_auc: float | None, share: flo
     usual = f" (usually {usual_auc:.3f})" if usual_auc else ""
     words = f"on this holdout the live version's AUC is {theirs.value:.3f}{usual}"
     passed: bool | None = True
-    if theirs.low > 0.5 and theirs.high >= half_usual:
+    has_some_skill = theirs.low > 0.5 and theirs.high >= half_usual
+    # Where only part of the holdout is wrong, the live version keeps some skill and still loses in log loss.
+    has_slipped = theirs.high < (usual_auc or 0.5) and ours.value < theirs.value
+    if has_some_skill and not has_slipped:
         words += ": the labels make sense to it"
     elif _ranking_gain(candidate, live, OBJECTION_TAIL * share) > 0:
         words += ", and the candidate ranks clearly better"

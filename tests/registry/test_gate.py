@@ -5,6 +5,7 @@ import pytest
 from benchmarks.gate_trials import SCENARIOS, SMALLEST, Traffic, evidence_of, rates, sigmoid
 from registry.checks import Verdict
 from registry.gate import decide, shortfall
+from warmrank_core.measures.quality import auc
 from warmrank_core.settings import GateSettings
 
 SETTINGS = GateSettings()
@@ -102,6 +103,16 @@ def test_a_model_of_an_action_outage_wins_but_goes_live_only_if_accepted(traffic
     # An outage at the very end of training barely shows in the trained rate.
     assert judge(traffic, gloomy, trained_label_rate=0.07).outcome == "wait"
     assert judge(traffic, gloomy, trained_label_rate=0.02, shift_accepted=True).outcome == "promote"
+
+
+@pytest.mark.parametrize("wrong_share", [0.3, 0.5])
+def test_a_timid_candidate_that_wins_on_partly_wrong_labels_waits(traffic, wrong_share):
+    usual_auc, wrong = auc(traffic.labels, traffic.live()), int(len(traffic.labels) * wrong_share)
+    np.random.default_rng(0).shuffle(traffic.labels[:wrong])
+    blurred = traffic.truth + traffic.live_error + traffic.other_error
+    verdict = judge(traffic, sigmoid(-2.4 + (blurred + 2.78) * (0.9 - wrong_share)), usual_auc=usual_auc)
+    assert (check(verdict, "log loss").passed, check(verdict, "signal").passed) == (True, None)
+    assert verdict.outcome == "wait"
 
 
 def test_a_label_rate_that_doubles_is_no_fault(traffic):

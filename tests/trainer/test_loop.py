@@ -97,7 +97,7 @@ def test_a_poisoned_span_neither_goes_live_nor_blocks_later_candidates(loop, poi
     for _ in range(3):
         loop.serve_log(1000, poison).tick()
     assert loop.state.live == 1
-    record = until_promoted(loop, 6)
+    record = until_promoted(loop, 10)  # holdouts must first grow clear of the span
     assert record.quality.log_loss.value < record.baseline_quality.log_loss.value * 1.005
     assert record.quality.auc.value > 0.68
 
