@@ -25,7 +25,7 @@ from warmrank_core.settings import Settings
 from warmrank_core.storage.backends import open_files
 from warmrank_core.storage.parts import PartReader
 
-EVENTS, WARM_UP_EVENTS, WORKERS = 1_000_000, 100_000, (0, 1, 2, 4)
+EVENTS, WARM_UP_EVENTS, WORKERS = 500_000, 50_000, (0, 1, 2, 4)
 _HEADINGS = (
     *("Job", "Workers", "Joiner's thread, CPU s", "Its whole host, CPU s", "Its host, MB"),
     *("Busiest worker, CPU s", "Busiest worker, MB", "Serial share"),
