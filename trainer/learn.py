@@ -39,8 +39,9 @@ _MIN_BATCH, _MAX_BATCH, _STEPS_WANTED = 64, 1024, 400
 _SEARCH_AT_LEAST_EVERY = 5_000_000
 
 
-def batch_size_for(examples: int) -> int:
-    return min(max(examples // _STEPS_WANTED, _MIN_BATCH), _MAX_BATCH)
+def batch_size_for(examples: int, workers: int = 1) -> int:
+    """A step's messages cost much the same at any size, so a long run gives each worker a full batch."""
+    return min(max(examples // _STEPS_WANTED, _MIN_BATCH), _MAX_BATCH * workers)
 
 
 class Course:

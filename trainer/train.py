@@ -52,7 +52,7 @@ def train(
     columns = (np.zeros(0) if labels is None else to_numpy(labels[name]) for name in ("position", "examples"))
     whole = Chunk(*(team.leaders_array(column.astype(np.int64)) for column in columns))
     if (total := int(whole.sizes.sum())) > _MIN_CHUNK_EXAMPLES and not settings.model.batch_size:
-        settings = with_overrides(settings, {"model": {"batch_size": batch_size_for(total)}})
+        settings = with_overrides(settings, {"model": {"batch_size": batch_size_for(total, team.size)}})
     network = None
     for chunk in _chunks(whole, model):
         lesson, share = read_share(tapes, chunk, team, settings.model.action_weights)

@@ -31,7 +31,7 @@ from warmrank.demo.shop import Shop
 from warmrank_core.settings import Settings
 
 WORKERS = (1, 2, 4)
-ROWS, REQUESTS, DEMO_REQUESTS = 1_000_000, 80_000, 20_000
+ROWS, REQUESTS, DEMO_REQUESTS = 1_000_000, 80_000, 190_000
 _PORT = 7000
 _HEADINGS = (
     "Workers",
@@ -50,13 +50,11 @@ def run(cache: Path | None = None) -> None:
     """The serial share is Karp and Flatt's, from the leader's CPU time, so it includes messages."""
     with tempfile.TemporaryDirectory() as scratch, hosts.network(max(WORKERS), scratch) as network:
         cache = cache or Path(scratch)
-        warm = partial(trained_home, cache, "default", ROWS, REQUESTS)
         cases: dict[str, Callable[[], Settings]] = {
-            "the demo's shop, from scratch": partial(_demo_home, cache),
-            "a warm start with a million rows": warm,
-            "the same in batches of 8,192": partial(warm, model={"batch_size": 8192}),
+            "a long run from scratch on the demo's shop": partial(_demo_home, cache),
+            "a warm start with a million rows": partial(trained_home, cache, "default", ROWS, REQUESTS),
         }
-        _on_hosts(network.hosts[:1], _demo_home(cache))  # Numba compiles what it has not cached
+        _on_hosts(network.hosts[:1], _demo_home(cache, 3000))  # Numba compiles what it has not cached
         for name, fresh_home in cases.items():
             found = [_on_hosts(network.hosts[:count], fresh_home()) for count in WORKERS]
             print_table(f"Workers: {name}", _HEADINGS, [_row(it, found[0][0]) for it in found])
@@ -81,12 +79,12 @@ def _row(workers: list[dict[str, float]], alone: dict[str, float]) -> tuple[obje
     )
 
 
-def _demo_home(cache: Path) -> Settings:
-    original, copy = cache / f"demo-{DEMO_REQUESTS}", cache / "home"
+def _demo_home(cache: Path, requests: int = DEMO_REQUESTS) -> Settings:
+    original, copy = cache / f"demo-{requests}", cache / "home"
     shutil.rmtree(copy, ignore_errors=True)
     if not original.exists():
         shop = Shop()
-        events = [*shop.catalogue(), *shop.users(), *shop.log(DEMO_REQUESTS, at(0), 2 * DEMO_REQUESTS)]
+        events = [*shop.catalogue(), *shop.users(), *shop.log(requests, at(0), 2 * requests)]
         Pipeline(copy).land(events, on_time=True).drain(30 * DAY)
         copy.rename(original)
     return settings_for(Path(shutil.copytree(original, copy)))
