@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from ingest import rebuild
 from ingest.actions import ActionJoin
-from ingest.commits import Committer, OvertakenError
+from ingest.commits import Committer
 from ingest.enrich import Enricher
 from ingest.forgotten import Forgotten
 from ingest.impression_index import LINK_COLUMNS, ImpressionIndex, Window
@@ -26,7 +26,6 @@ from warmrank_core.settings import Settings
 from warmrank_core.storage.parts import PartReader
 from warmrank_core.storage.seams import Store
 
-__all__ = ["CACHE_BYTES", "Joiner", "OvertakenError"]
 CACHE_BYTES = 128 << 20
 logger = logging.getLogger(__name__)
 

@@ -4,20 +4,20 @@ import logging
 import threading
 from contextlib import closing, suppress
 
-from ingest.joiner import CACHE_BYTES, Joiner, OvertakenError
+from ingest.commits import OvertakenError
+from ingest.joiner import CACHE_BYTES, Joiner
 from ingest.joiner_process import JoinerProcess
 from ingest.land import Lander
 from warmrank_core.clock import BEGINNING_US, now_us
 from warmrank_core.collector import collect_rarely
-from warmrank_core.errors import UnavailableError
-from warmrank_core.examples.manifest import manifests
-from warmrank_core.heartbeat import Heartbeat, reports
+from warmrank_core.errors import WarmrankError
+from warmrank_core.examples.manifest import INBOX, manifests
+from warmrank_core.heartbeat import Heartbeat
 from warmrank_core.role_log import reporting_failure
 from warmrank_core.settings import Settings
 from warmrank_core.storage.backends import open_files, open_log, open_store
 from warmrank_core.storage.parts import PartReader
 
-__all__ = ["CACHE_BYTES", "IngestRole"]
 _JOIN_EVERY_S, _RETRY_S = 0.5, 1.0
 logger = logging.getLogger(__name__)
 
@@ -29,6 +29,8 @@ class IngestRole:
         self._parts = PartReader(open_files(settings), 0 if settings.ray.address else CACHE_BYTES)
         self._log, self._store = open_log(settings), open_store(settings)
         self._heartbeat = Heartbeat(self._store, "ingest", lease="joiner")
+        report = self._heartbeat.report
+        report.window_s, report.settle_s = settings.join.window_s, settings.join.settle_s
         self._joiner: Joiner | JoinerProcess | None = None
         # Wrong settings and unreadable data stop the role here, and not over and over in its threads.
         manifests(self._parts.files).head()
@@ -62,7 +64,14 @@ class IngestRole:
                         report.read_until_us, report.lag, working = poll.read_until_us, poll.lag, True
                         for gap in poll.gaps:
                             logger.error("events were lost: %s", gap)
-            self._stop.wait(_RETRY_S)
+            self._wait_for_the_home()
+
+    def _wait_for_the_home(self) -> None:
+        """Or this replica would take partitions from the group that it cannot land."""
+        while not self._stop.wait(_RETRY_S):
+            with suppress(WarmrankError):
+                self._parts.files.exists(INBOX)
+                return
 
     def _join(self) -> bool:
         if not self._heartbeat.holds_lease:
@@ -91,10 +100,5 @@ class IngestRole:
         self._joiner = None
 
     def _read_until_us(self) -> int:
-        """Every lander has landed all that reached its partitions before then."""
-        landers = [self._heartbeat.report]
-        with suppress(UnavailableError):
-            landers += [report for report in reports(self._store) if report.role == "ingest"]
-        return min(
-            BEGINNING_US if lander.read_until_us is None else lander.read_until_us for lander in landers
-        )
+        """The whole group of landers has landed all that reached the log before then."""
+        return self._heartbeat.report.read_until_us or BEGINNING_US

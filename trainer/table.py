@@ -73,7 +73,8 @@ class Table:
             column[places] = new[order] if isinstance(new, np.ndarray) else new
             return column
 
-        self.columns = {name: merged(old, initial.get(name, 0)) for name, old in self.columns.items()}
+        for name in self.columns:  # one at a time, so that only one is held twice
+            self.columns[name] = merged(self.columns[name], initial.get(name, 0))
         moved = np.full(len(self.keys) + len(keys), -1, np.int32)
         moved[source[is_old]], moved[len(self.keys) + order] = np.flatnonzero(is_old), places
         self.keys = merged(self.keys, keys)

@@ -2,14 +2,21 @@
 
 import os
 from contextlib import suppress
+from itertools import pairwise
 
 from warmrank_core.collector import collect_rarely
 
+# oneDNN's kernels plan anew for every batch shape, which pays only with layers of this many weights.
+_ONEDNN_FROM_WEIGHTS = 200_000
 
-def load_tensorflow(threads: int) -> None:
-    """Call it before any other use of TensorFlow, which fixes its threads when it first runs."""
-    # oneDNN's kernels plan anew for every batch shape, and announce themselves whatever the log level.
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+
+def load_tensorflow(threads: int, hidden: tuple[int, ...] = ()) -> None:
+    """Call it before any other use of TensorFlow, which fixes its threads when it first runs.
+
+    Give the layers' sizes only where no user sees stderr: oneDNN announces itself whatever the log level.
+    """
+    weights = sum(inputs * units for inputs, units in pairwise(hidden))
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", str(int(weights >= _ONEDNN_FROM_WEIGHTS)))
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     import tensorflow as tf
 

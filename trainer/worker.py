@@ -64,7 +64,7 @@ def _exit_with_parent() -> None:
 
 def main() -> None:
     settings = load_settings()
-    load_tensorflow(settings.trainer.threads)
+    load_tensorflow(settings.trainer.threads, settings.model.hidden)
     for module in ("trainer.run", "trainer.cluster", "trainer.retrieval.build"):
         importlib.import_module(module)
     if not (line := sys.stdin.readline()):

@@ -1,6 +1,7 @@
 """Train: from Parquet to a published version, beside Keras 3 and PyTorch, all on one thread."""
 
 import json
+import os
 import resource
 import statistics
 import sys
@@ -12,6 +13,7 @@ import numpy as np
 from benchmarks.harness import json_of, peer, print_table, spread
 from benchmarks.speed.versions import trained_home
 from benchmarks.speed.workload import NETWORKS
+from warmrank_core.load_settings import load_settings, with_overrides
 
 REQUESTS, ROWS, REPEATS = 80_000, 1_000_000, 3
 _PEER_EXAMPLES, _BATCH = 30_720, 1024
@@ -28,10 +30,14 @@ def run(cache: Path) -> None:
         json_of([sys.executable, "-m", __name__, "encode", ids], trained_home(cache, network, ROWS, REQUESTS))
         speeds = {
             "Warmrank, whole run": [run["examples"] / run["cpu_s"] for run in ours],
+            "Warmrank, its steps only": [1e6 / run["step_us"] for run in ours],
+            "Warmrank, whole run less the kernel's time": [
+                run["examples"] / (run["cpu_s"] - run["kernel_s"]) for run in ours
+            ],
             "Keras 3, steps only": peer("train_keras.py", ids, REPEATS, venv=None),
             "PyTorch, steps only": peer("train_torch.py", ids, REPEATS),
         }
-        fastest_peer = max(map(statistics.median, list(speeds.values())[1:]))
+        fastest_peer = max(map(statistics.median, list(speeds.values())[-2:]))
         rows += [
             (network, name, spread(found), f"{statistics.median(found) / fastest_peer:.2f}")
             for name, found in speeds.items()
@@ -62,7 +68,8 @@ def scale(cache: Path) -> None:
 def _measure(mode: str, *arguments: str) -> dict[str, float]:
     from trainer.tensorflow_setup import load_tensorflow
 
-    load_tensorflow(1)
+    settings = load_settings()
+    load_tensorflow(1, settings.model.hidden)
     from registry.registry import Registry
     from registry.runs import Request
     from trainer.learn import Course
@@ -72,24 +79,22 @@ def _measure(mode: str, *arguments: str) -> dict[str, float]:
     from trainer.run import Run
     from warmrank_core.clock import now_us
     from warmrank_core.examples.reader import in_chunks, open_tapes
-    from warmrank_core.load_settings import load_settings
     from warmrank_core.storage.backends import open_files
 
-    settings = load_settings()
     files = open_files(settings)
-    started = time.process_time()
+    started, kernel_before_s = time.process_time(), os.times().system
     tapes, registry = open_tapes(files), Registry(files)
     plan = plan_run(tapes, registry, settings, Request())
     if mode == "run":
         decision = Run(plan, tapes, registry, settings, now_us).execute()
         assert decision.record, decision.reason
-    cpu_s, peak_mb = time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    cpu_s, usage = time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF)
 
     model, examples = (
         load_model(files, registry.state().folders[1]),
         next(in_chunks(tapes, plan.train, 150_000)),
     )
-    sized = with_batch_size(settings)
+    sized = with_overrides(settings, {"model": {"batch_size": _BATCH}})
     table_rows = len(model.embedding.keys)
     course = Course(model, from_examples(examples, {}), sized)
     if mode == "encode":
@@ -102,16 +107,11 @@ def _measure(mode: str, *arguments: str) -> dict[str, float]:
     return {
         "examples": decision.record.trained_on.examples,
         "cpu_s": cpu_s,
-        "peak_mb": peak_mb,
+        "kernel_s": usage.ru_stime - kernel_before_s,
+        "peak_mb": usage.ru_maxrss / 1024,
         "step_us": step_us,
         "rows": table_rows,
     }
-
-
-def with_batch_size(settings):
-    from warmrank_core.load_settings import with_overrides
-
-    return with_overrides(settings, {"model": {"batch_size": _BATCH}})
 
 
 def _save_ids(path: Path, model, course) -> None:

@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from ingest.joiner import Joiner
-from ingest.role import CACHE_BYTES
+from ingest.joiner import CACHE_BYTES, Joiner
 from ingest.segments import write_segment
 from registry.records import Decision
 from registry.registry import Registry
