@@ -71,9 +71,9 @@ class _Inside:
     _only: ClassVar["_Inside"]
 
     def __init__(self, settings: Settings) -> None:
-        from ingest.cluster import Cluster
+        from ingest.ray_shards import RayShards
 
-        self._settings, self._cluster, self._store = settings, Cluster(settings), open_store(settings)
+        self._settings, self._shards, self._store = settings, RayShards(settings), open_store(settings)
 
     @classmethod
     def begin(cls, settings: Settings) -> None:
@@ -88,7 +88,7 @@ class _Inside:
         return method(cls._only, *arguments)
 
     def reach(self) -> None:
-        self._cluster.reach()
+        self._shards.reach()
 
     def step(self, now_us: int, read_until_us: int) -> bool:
         return self._joiner.step(now_us, read_until_us)
@@ -99,7 +99,7 @@ class _Inside:
     @cached_property
     def _joiner(self) -> Joiner:
         return Joiner(
-            PartReader(open_files(self._settings), CACHE_BYTES), self._settings, shards=self._cluster
+            PartReader(open_files(self._settings), CACHE_BYTES), self._settings, shards=self._shards
         )
 
 

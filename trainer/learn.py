@@ -7,20 +7,17 @@ import numpy as np
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
+from trainer.adapt import adapted_header, fade_accumulators, start_from_base_rates
 from trainer.batches import Batcher
-from trainer.discover import Discovery
-from trainer.layers import INITIAL_ACCUMULATOR, carry_layers
+from trainer.layers import carry_layers
 from trainer.lesson import Lesson
 from trainer.model import Model
 from trainer.network import Network, architecture_of
-from trainer.positions import estimate_position_weights
-from trainer.pretrained import Pretrained, apply_pretrained, freeze, read_pretrained
+from trainer.pretrained import apply_pretrained, freeze, read_pretrained
 from trainer.propose import propose_crosses
 from trainer.rules import name_strongest_terms
 from trainer.share import Share, undivided
 from trainer.vocabulary import (
-    INITIAL_EMBEDDING_ACCUMULATOR,
-    INITIAL_WIDE_ACCUMULATOR,
     RowChanges,
     embedding_rows,
     shape_embeddings,
@@ -28,9 +25,7 @@ from trainer.vocabulary import (
 )
 from warmrank_core.arrays import Array
 from warmrank_core.errors import WarmrankError
-from warmrank_core.features.bags import field_key
 from warmrank_core.features.inputs import InputMaker
-from warmrank_core.features.spec import Feature, Spec
 from warmrank_core.model.artefact import LAST_POSITION, Header
 from warmrank_core.model.scorer import probability
 from warmrank_core.settings import Settings
@@ -71,11 +66,11 @@ class Course:
         self.changes: RowChanges = defaultdict(Counter) if changes is None else changes
         is_new = not model.dense
         pretrained = read_pretrained(settings.features)
-        header = self._team.leaders(sample and self._adapted(sample, pretrained), Header)
+        header = self._team.leaders(sample and adapted_header(model, sample, settings, pretrained), Header)
         carry_layers(model, header, self._random)
         model.header = header
         if is_new:
-            self._start_from_base_rates(sample)
+            start_from_base_rates(model, sample, self._team)
         shape_embeddings(model, self._random)
         apply_pretrained(model, pretrained)
 
@@ -84,7 +79,7 @@ class Course:
         wide = wide_rows(model, self._inputs, settings, self.changes, self._team)
         self._check_agreement()
         self.batcher = Batcher(model.spec, lesson, self._inputs, embedding, wide)
-        self._fade_accumulators()
+        fade_accumulators(model, settings.model)
         freeze(model, settings.features)
         if network is None or network.architecture != architecture_of(model):
             network = Network(model, settings.model, self._team)
@@ -141,72 +136,6 @@ class Course:
                     "the workers' tables differ: all need the same release of Warmrank and the same "
                     "files of embeddings"
                 )
-
-    def _adapted(self, lesson: Lesson, pretrained: dict[str, Pretrained]) -> Header:
-        model, settings = self._model, self._settings
-        usual_rate = model.spec.usual_rate if model.dense else float(np.clip(lesson.labels.mean(), 1e-4, 1))
-        first_us, last_us = lesson.span_us or (0, 0)
-        model.memory.first_us = min(
-            first_us, first_us if model.memory.first_us is None else model.memory.first_us
-        )
-        self._discovery = Discovery(lesson, settings.features, usual_rate)
-        known = tuple(map(self._discovery.refitted, model.spec.features))
-        found = self._discovery.features(known, model.memory.kept_out, last_us - model.memory.first_us)
-        features = tuple(replace(f, embedding_dim=self._embedding_dim(f, pretrained)) for f in found)
-
-        names = {feature.name for feature in features}
-        proposed = model.memory.proposed_crosses[: settings.features.max_proposed_crosses]
-        crosses = {
-            frozenset(c): c for c in (*proposed, *settings.features.crosses) if c and names.issuperset(c)
-        }
-        spec = Spec(features, () if settings.model.kind == "deep" else tuple(crosses.values()), usual_rate)
-        hidden = () if settings.model.kind == "wide" else settings.model.hidden
-        with_factors = settings.model.factorisation_machine and bool(hidden)
-        return Header(spec, hidden, with_factors, model.header.usual_position_weight)
-
-    def _embedding_dim(self, feature: Feature, pretrained: dict[str, Pretrained]) -> int:
-        settings, declared = self._settings.model, self._settings.features.declare.get(feature.name)
-        if feature.kind == "number" or settings.kind == "wide":
-            return 0
-        if feature.name in pretrained:
-            return int(pretrained[feature.name].embeddings.shape[1])
-        if declared and declared.embedding_dim:
-            return declared.embedding_dim
-        if settings.embedding_rule is None:
-            return settings.embedding_dim
-        rows = int((self._model.embedding.columns["owner"] == field_key(feature.name)).sum())
-        values = feature.hash_buckets or max(rows, self._discovery.distinct_values(feature), 1)
-        return max(feature.embedding_dim if rows else 1, math.ceil(settings.embedding_rule * values**0.25))
-
-    def _start_from_base_rates(self, lesson: Lesson | None) -> None:
-        model = self._model
-        if lesson and model.memory.loss == "logistic":
-            positives = float(lesson.labels.sum())
-            model.dense["bias"] = np.array(
-                np.log((positives + 1) / (len(lesson.labels) - positives + 1)), np.float32
-            )
-            if lesson.positions.any():
-                items = lesson.situation.item_of_row
-                model.dense["position"] = estimate_position_weights(items, lesson.positions, lesson.labels)
-        for name in ("bias", "position"):
-            own = model.dense[name]
-            model.dense[name] = self._team.leaders_array(own.ravel()).reshape(own.shape)
-
-    def _fade_accumulators(self) -> None:
-        """Left to grow, they would shrink every step until learning stalled."""
-        model, settings = self._model, self._settings.model
-        fading = np.float32(1 - 1 / settings.memory_runs)
-        for table, initial in (
-            (model.embedding, INITIAL_EMBEDDING_ACCUMULATOR),
-            (model.wide, INITIAL_WIDE_ACCUMULATOR),
-        ):
-            accumulator = table.columns["accumulator"]
-            accumulator *= fading
-            accumulator += (1 - fading) * np.float32(initial)
-        model.dense_accumulators = {
-            name: array * fading + (1 - fading) * np.float32(INITIAL_ACCUMULATOR)
-            for name, array in model.dense_accumulators.items()
-        }
 
     def _search_for_crosses(self) -> None:
         """Each time the lineage's examples have doubled. What is found is used from the next lesson on."""

@@ -84,12 +84,12 @@ def _spent(host: hosts.Host) -> tuple[float, float]:
 
 def _drive() -> None:
     """Join what has landed in each home that is named on standard input."""
-    from ingest.cluster import Cluster
+    from ingest.ray_shards import RayShards
 
     collect_rarely()
     for line in sys.stdin:
         settings = with_overrides(Settings(), json.loads(line))
-        cluster = Cluster(settings)
+        cluster = RayShards(settings)
         if settings.ray.address:
             cluster.reach()
         started_s = time.thread_time()

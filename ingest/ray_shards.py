@@ -26,7 +26,7 @@ _CONNECT_S, _CHECK_EVERY_S = 2.0, 2.0
 _TASK_CACHE_BYTES = 64 << 20
 
 
-class Cluster(Shards):
+class RayShards(Shards):
     """Until `reach` succeeds, and whenever it last failed, there is one shard and it runs here."""
 
     def __init__(self, settings: Settings) -> None:
