@@ -58,6 +58,7 @@ class CatalogueFollower:
         self._journal, self._reader = manifests(files), PartReader(files, _CACHE_BYTES)
         self._tapes = Tapes(self._reader, Manifest())
         self.copy, self._inherited = Copy(-1), inherited
+        self._caught_up_with: Manifest | None = None
 
     @property
     def catalogue(self) -> Catalogue:
@@ -103,7 +104,7 @@ class CatalogueFollower:
     async def refresh(self) -> None:
         manifest = (await asyncio.to_thread(self._journal.head))[1]
         # In mid-rebuild the tapes describe the past.
-        if manifest is None or manifest is self._tapes.manifest or manifest.rebuilding:
+        if manifest is None or manifest is self._caught_up_with or manifest.rebuilding:
             return
         # If the tape has been cut beyond it, the copy may have missed that an item was withdrawn.
         if self._inherited and self._inherited.read_to["items"] >= manifest.tapes["items"].start:
@@ -115,6 +116,9 @@ class CatalogueFollower:
             if outgrown or manifest.generation != self.copy.generation
             else self.copy
         )
+        tapes = Tapes(self._reader, manifest)
+        if copy is self.copy:
+            self._tapes = tapes  # calls between the turns below read the fields of the rows taken in so far
         # What is followed is read once, so none of it is kept.
         followed = Tapes(PartReader(self._reader.files, 0), manifest)
         for tape, columns in (("items", ITEM_COLUMNS), ("item_counts", None)):
@@ -127,6 +131,7 @@ class CatalogueFollower:
                 for offset in range(0, len(table), _ROWS_A_TURN):
                     copy.apply(tape, start + offset, table.slice(offset, _ROWS_A_TURN))
                     await asyncio.sleep(0)
-        is_new, self.copy, self._tapes = copy is not self.copy, copy, Tapes(self._reader, manifest)
+        is_new = copy is not self.copy
+        self.copy, self._tapes, self._caught_up_with = copy, tapes, manifest
         if is_new:
             await asyncio.to_thread(give_back_freed_memory)

@@ -62,3 +62,19 @@ def test_a_late_worker_knows_of_items_withdrawn_since_its_parent_read_the_catalo
     pipeline.land([impression("r", (days - 1) * DAY, ["new"])]).drain(days * DAY)
     worker = followed(pipeline, parent.copy)
     assert (available(worker), worker.catalogue is parent.catalogue) == ({"kept", "new"}, goes_on)
+
+
+def test_a_changed_items_fields_can_be_read_between_the_turns_of_a_refresh(tmp_path):
+    pipeline = Pipeline(tmp_path).land([item("app", price=1)]).drain(60)
+    items = followed(pipeline)
+    rows, prices = items.catalogue.enrol(["app"]), []
+    pipeline.land([item("app", 100, price=2)]).drain(DAY)
+
+    async def read_meanwhile():
+        refresh = asyncio.create_task(items.refresh())
+        while not refresh.done():
+            prices.append(items.fields(rows)[0]["price"])
+            await asyncio.sleep(0)
+
+    asyncio.run(read_meanwhile())
+    assert (prices[0], prices[-1]) == (1, 2)
