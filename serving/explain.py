@@ -8,7 +8,7 @@ from warmrank_core.features.bags import Document
 from warmrank_core.features.situation import Situation
 from warmrank_core.features.spec import Feature
 from warmrank_core.model.scorer import Scorer
-from warmrank_core.model.terms import Example, TermNamer, TextFinder, texts_in
+from warmrank_core.model.terms import ExampleKeys, TermNamer, TextFinder, texts_in
 
 # Naming terms is slow beside scoring, so only the first items get them.
 ITEMS_WITH_TERMS = 20
@@ -28,11 +28,11 @@ class Explainer:
         """For each row. `item_fields` reads what its document lacks: the item's fields in the catalogue."""
         inputs = self._scorer.inputs.make(situation)
         return [
-            self._strongest(Example(inputs, row), self._text_finder(document, partial(item_fields, row)))
+            self._strongest(ExampleKeys(inputs, row), self._text_finder(document, partial(item_fields, row)))
             for row, document in enumerate(documents)
         ]
 
-    def _strongest(self, example: Example, find_text: TextFinder) -> list[Term]:
+    def _strongest(self, example: ExampleKeys, find_text: TextFinder) -> list[Term]:
         weights = self._scorer.wide_weights(example.keys)
         (places,) = weights.nonzero()
         found = zip(places.tolist(), weights[places].tolist(), strict=True)

@@ -13,10 +13,10 @@ from trainer.layers import carry_layers
 from trainer.lesson import Lesson
 from trainer.model import Model
 from trainer.network import Network, architecture_of
+from trainer.portion import Portion, undivided
 from trainer.pretrained import apply_pretrained, freeze, read_pretrained
 from trainer.propose import propose_crosses
 from trainer.rules import name_strongest_terms
-from trainer.share import Share, undivided
 from trainer.vocabulary import (
     RowChanges,
     embedding_rows,
@@ -42,8 +42,8 @@ def batch_size_for(examples: int, workers: int = 1) -> int:
 class Course:
     """A model's preparation for one lesson, and its passes over it. The model changes in place.
 
-    The workers of a team each take a course on their own share. They end with the same weights, but only the
-    leader's model has the whole memory, and is fit to be saved.
+    The workers of a team each take a course on their own portion. They end with the same weights, but only
+    the leader's model has the whole memory, and is fit to be saved.
     """
 
     def __init__(
@@ -52,7 +52,7 @@ class Course:
         lesson: Lesson,
         settings: Settings,
         changes: RowChanges | None = None,
-        share: Share | None = None,
+        portion: Portion | None = None,
         network: Network | None = None,
     ) -> None:
         """Until the first step the model scores as it did, provided that its features are unchanged.
@@ -60,8 +60,8 @@ class Course:
         The `network` of an earlier course with the same settings spares TensorFlow a new graph.
         """
         self._model, self._lesson, self._settings = model, lesson, settings
-        self._share = share or undivided(lesson)
-        self._team, sample = self._share.team, self._share.sample
+        self._portion = portion or undivided(lesson)
+        self._team, sample = self._portion.team, self._portion.sample
         self._random = np.random.default_rng([settings.model.seed % 2**32, model.memory.examples])
         self.changes: RowChanges = defaultdict(Counter) if changes is None else changes
         is_new = not model.dense
@@ -107,9 +107,9 @@ class Course:
         return self._step_through(examples, np.zeros_like(self._lesson.weights), steps)
 
     def finish(self) -> None:
-        model, sample = self._model, self._share.sample
+        model, sample = self._model, self._portion.sample
         self.network.store(model, self.batcher)
-        model.memory.examples += self._share.examples
+        model.memory.examples += self._portion.examples
         self._search_for_crosses()
         if sample:
             usual = model.dense["position"][np.minimum(sample.positions, LAST_POSITION)].mean()
@@ -118,7 +118,7 @@ class Course:
 
     def _step_through(self, examples: Array, weights: Array, steps: int) -> Array:
         """Every worker takes as many steps, even if some of its batches are empty."""
-        batches = (self.batcher.batch(part, weights[part]) for part in self._share.batches(examples, steps))
+        batches = (self.batcher.batch(part, weights[part]) for part in self._portion.batches(examples, steps))
         return np.concatenate(list(map(self.network.step, batches)))
 
     def _check_agreement(self) -> None:
@@ -147,7 +147,7 @@ class Course:
         memory.searched_at_examples = memory.examples
         # The model knew too little during the first part of the pass for its errors to tell.
         examples, logits = (values[len(values) // 4 :] for values in self._last_pass)
-        rows, sample = self._share.sample_rows[examples], self._share.sample
+        rows, sample = self._portion.sample_rows[examples], self._portion.sample
         rows, logits = self._team.joined(rows[rows >= 0]), self._team.joined(logits[rows >= 0])
         if sample is None:
             return

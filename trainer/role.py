@@ -16,7 +16,7 @@ from registry.results import Scoreboard
 from registry.runs import Outcome, Request
 from registry.status import read_status
 from trainer.canary import judge_canary
-from trainer.crew import Crew
+from trainer.muster import Muster
 from trainer.plan import Plan, Waiting, plan_run
 from trainer.process import WorkerProcess
 from trainer.webhook import Webhook
@@ -46,7 +46,7 @@ class TrainerRole:
         self._scoreboard = Scoreboard(self._files)
         url = settings.monitoring.webhook_url
         self._webhook = Webhook(url, stop) if url else None
-        self._crew = Crew(self._store, settings.trainer, stop)
+        self._muster = Muster(self._store, settings.trainer, stop)
         self._spare: WorkerProcess | None = None
         self._next_run_s: dict[str, float] = {}
         # For each lineage: what it waits for, and the lengths of the journals when that was found.
@@ -91,10 +91,10 @@ class TrainerRole:
 
     def _lend_the_spare(self) -> None:
         worker, report = self._keep_a_spare(), self._heartbeat.report
-        if seat := self._crew.volunteer():
-            self._spare, report.activity = None, "learning its share of a run"
+        if seat := self._muster.volunteer():
+            self._spare, report.activity = None, "learning its portion of a run"
             with closing(worker):
-                self._crew.follow(worker, seat)
+                self._muster.follow(worker, seat)
             report.activity = None
 
     def _is_due(self, name: str) -> bool:
@@ -121,7 +121,7 @@ class TrainerRole:
         report.activity = "training" if request.lineage == MAIN else f"training the variant {request.lineage}"
         with closing(self._keep_a_spare()) as worker:
             self._spare = None
-            outcome = self._crew.lead(worker, request)
+            outcome = self._muster.lead(worker, request)
         report.activity = f"waiting, as runs start at least {interval_s:g} s apart"
         with reporting_failure(report, f"training {request.lineage}"):
             if outcome.outcome == "failed" and not self._stop.is_set():

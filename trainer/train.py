@@ -12,7 +12,7 @@ from registry.records import FeatureRows
 from trainer.layers import drop_layers
 from trainer.learn import Course, batch_size_for
 from trainer.model import Model
-from trainer.share import Chunk, own, read_share
+from trainer.portion import Chunk, own, read_portion
 from trainer.team import ALONE, Team
 from trainer.vocabulary import RowChanges, count_by_owner
 from warmrank_core.arrays import Array
@@ -55,8 +55,8 @@ def train(
         settings = with_overrides(settings, {"model": {"batch_size": batch_size_for(total, team.size)}})
     network = None
     for chunk in _chunks(whole, model):
-        lesson, share = read_share(tapes, chunk, team, settings.model.action_weights)
-        course = Course(model, lesson, settings, changes, share, network)
+        lesson, portion = read_portion(tapes, chunk, team, settings.model.action_weights)
+        course = Course(model, lesson, settings, changes, portion, network)
         if network not in (None, course.network):
             network = None
             gc.collect()  # a graph holds its variables in reference cycles
@@ -66,8 +66,8 @@ def train(
         probe_logits = course.logits(np.arange(len(lesson.labels) - probe.sizes.sum(), len(lesson.labels)))
         course.finish()
         if on_progress:
-            on_progress(share.examples)
-        del course, lesson, share
+            on_progress(portion.examples)
+        del course, lesson, portion
     team.part()
     return Trained(changes, Examples(tapes, probe.positions), probe_logits)
 

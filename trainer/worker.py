@@ -54,7 +54,7 @@ def do(job: Job, settings: Settings) -> Outcome:
     assert job.place
     with joining(job.place) as team:
         follow(team, open_files(settings))
-    return Outcome("learned", "its share of the run")
+    return Outcome("learned", "its portion of the run")
 
 
 def _exit_with_parent() -> None:

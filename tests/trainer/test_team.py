@@ -66,7 +66,7 @@ def tasks(world):
         "new": Task(Model(), 0, ERA),
         "warm": Task(parent, ERA, 2 * ERA),
         "large table": Task(large, ERA, 2 * ERA),
-        "an empty share": Task(parent, ERA, ERA + WORKERS - 1),
+        "an empty portion": Task(parent, ERA, ERA + WORKERS - 1),
         "empty batches": Task(parent, ERA, ERA + 20, settings_of(model=sampling)),
         "wide": Task(Model(), 0, 50, settings_of(model={"kind": "wide"})),
         "deep": Task(Model(), 0, 50, settings_of(model={"kind": "deep"})),
@@ -144,7 +144,7 @@ def test_arrays_of_any_type_and_length_are_gathered_by_rank(results):
                 np.testing.assert_array_equal(part, array[:rank], strict=True)
 
 
-@pytest.mark.parametrize("name", ["new", "warm", "an empty share", "empty batches", "wide", "deep"])
+@pytest.mark.parametrize("name", ["new", "warm", "an empty portion", "empty batches", "wide", "deep"])
 def test_workers_end_with_identical_weights_and_with_the_rows_that_one_worker_has(
     world, tasks, results, name
 ):
@@ -161,8 +161,8 @@ def test_workers_end_with_identical_weights_and_with_the_rows_that_one_worker_ha
 
 
 def test_a_step_of_several_workers_is_the_step_of_one_on_all_their_examples(world, tasks, results):
-    task = tasks["an empty share"]
-    shared, single = weights(results["an empty share"][0][0]), weights(alone(world, task))
+    task = tasks["an empty portion"]
+    shared, single = weights(results["an empty portion"][0][0]), weights(alone(world, task))
     assert abs(single["output"] - task.parent.dense["output"]).max() > 1e-3
     for name, array in single.items():
         np.testing.assert_allclose(shared[name], array, rtol=1e-4, atol=1e-5, err_msg=name)

@@ -24,7 +24,7 @@ from warmrank_core.keys import key_of, mix
 TextFinder = Callable[[Feature, int], str | None]
 
 
-class Example:
+class ExampleKeys:
     """One example's keys in a line, a run for each feature and then for each cross."""
 
     def __init__(self, inputs: Inputs, row: int) -> None:
@@ -56,10 +56,10 @@ class TermNamer:
 
     def name(self, inputs: Inputs, row: int, document: Document) -> dict[int, str]:
         """Every term of an example, by its key."""
-        example, find_text = Example(inputs, row), texts_in(document)
+        example, find_text = ExampleKeys(inputs, row), texts_in(document)
         return {key: self.term(example, place, find_text) for place, key in enumerate(example.keys.tolist())}
 
-    def term(self, example: Example, place: int, find_text: TextFinder) -> str:
+    def term(self, example: ExampleKeys, place: int, find_text: TextFinder) -> str:
         """The name of the key at one place."""
         starts = example.starts
         column = bisect_right(starts, place) - 1

@@ -22,7 +22,7 @@ class Chunk(NamedTuple):
     sizes: Array
 
 
-class Share(NamedTuple):
+class Portion(NamedTuple):
     """How a worker's lesson relates to the chunk that its team learns."""
 
     team: Team
@@ -43,9 +43,9 @@ class Share(NamedTuple):
         return np.split(examples, np.searchsorted(rows, firsts[1:]))
 
 
-def undivided(lesson: Lesson) -> Share:
+def undivided(lesson: Lesson) -> Portion:
     rows = np.arange(len(lesson.labels))
-    return Share(ALONE, len(rows), lesson, rows, rows)
+    return Portion(ALONE, len(rows), lesson, rows, rows)
 
 
 def own(of_impressions: Array, team: Team) -> Array:
@@ -53,16 +53,16 @@ def own(of_impressions: Array, team: Team) -> Array:
     return of_impressions[team.rank :: team.size]
 
 
-def read_share(
+def read_portion(
     tapes: Tapes, chunk: Chunk, team: Team, action_weights: Mapping[str, float]
-) -> tuple[Lesson, Share]:
+) -> tuple[Lesson, Portion]:
     lesson = from_examples(Examples(tapes, own(chunk.positions, team)), action_weights)
     total = int(chunk.sizes.sum())
     stride = min(team.size, max(1, total // _SAMPLE_EXAMPLES))
     sample = lesson if team.leads else None
     if team.leads and stride < team.size:
         sample = from_examples(Examples(tapes, chunk.positions[::stride]), action_weights)
-    return lesson, Share(team, total, sample, _rows(chunk, team, stride), _rows(chunk, team, 1))
+    return lesson, Portion(team, total, sample, _rows(chunk, team, stride), _rows(chunk, team, 1))
 
 
 def _rows(chunk: Chunk, team: Team, stride: int) -> Array:

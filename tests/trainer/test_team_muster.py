@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from registry.runs import Outcome, Request
-from trainer.crew import Crew
+from trainer.muster import Muster
 from trainer.role import TrainerRole
 from warmrank_core.heartbeat import Heartbeat
 from warmrank_core.settings import Settings, TrainerSettings
@@ -30,13 +30,13 @@ def test_a_run_takes_as_many_replicas_as_are_wanted_and_there(settings, wanted, 
         seated.wait()
         return Outcome("promoted" if request else "learned", "")
 
-    def stand_by(crew):
+    def stand_by(muster):
         while not stop.wait(0.01):
-            if seat := crew.volunteer():
-                crew.follow(SimpleNamespace(run=run), seat)
+            if seat := muster.volunteer():
+                muster.follow(SimpleNamespace(run=run), seat)
 
     leader, *others = (
-        Crew(store, TrainerSettings(workers=wanted, host=f"host{number}", port=7000), stop)
+        Muster(store, TrainerSettings(workers=wanted, host=f"host{number}", port=7000), stop)
         for number in range(replicas)
     )
     with ThreadPoolExecutor(replicas) as pool, ExitStack() as stack:
@@ -45,7 +45,7 @@ def test_a_run_takes_as_many_replicas_as_are_wanted_and_there(settings, wanted, 
             heartbeat = Heartbeat(store, "trainer")
             heartbeat.report.host = f"host{number}"
             stack.enter_context(heartbeat)
-        standing_by = [pool.submit(stand_by, crew) for crew in others]
+        standing_by = [pool.submit(stand_by, muster) for muster in others]
         assert leader.lead(SimpleNamespace(run=run), Request()).outcome == "promoted"
     assert not any(future.exception() for future in standing_by)
     if size == 1:

@@ -1,4 +1,4 @@
-"""How trainer replicas find each other for a run, and notice that one is gone, through the store.
+"""How trainer replicas form a run's team, and notice that one is gone, through the store.
 
 The leader calls, the replicas that stand by answer with an address, and the leader adds those it takes to its
 call. Calls and answers lapse unless they are renewed, and none outlives its run.
@@ -39,7 +39,7 @@ class Seat(NamedTuple):
     place: Place
 
 
-class Crew:
+class Muster:
     def __init__(self, store: Store, settings: TrainerSettings, stop: threading.Event) -> None:
         self._store, self._settings, self._stop = store, settings, stop
         self._last_size = 0
@@ -50,7 +50,7 @@ class Crew:
             return worker.run(request, self._stop)
         call, addresses = os.urandom(8).hex(), [self._own_address()]
         with suppress(UnavailableError):
-            addresses = self._muster(call, addresses[0])
+            addresses = self._call_up(call, addresses[0])
         if len(addresses) != self._last_size:
             self._last_size, wanted = len(addresses), self._settings.workers
             level = logging.INFO if len(addresses) == wanted else logging.WARNING
@@ -86,7 +86,7 @@ class Crew:
             logger.warning("left the run led by %s: %s", seat.place.addresses[0], answer.outcome.reason)
         self._answer(answer)
 
-    def _muster(self, call: str, own_address: str) -> list[str]:
+    def _call_up(self, call: str, own_address: str) -> list[str]:
         alive = sum(report.role == "trainer" for report in reports(self._store))
         wanted, deadline = min(self._settings.workers, alive) - 1, time.monotonic() + _ANSWER_WITHIN_S
         others: list[str] = []
@@ -98,7 +98,7 @@ class Crew:
         return addresses
 
     def _lead(self, worker: WorkerProcess, request: Request, seat: Seat) -> Outcome:
-        # Those who have learned their share are needed no more.
+        # Those who have learned their portion are needed no more.
         needed = list(seat.place.addresses[1:])
 
         def losses() -> list[str]:
