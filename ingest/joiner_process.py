@@ -22,7 +22,8 @@ from warmrank_core.storage.backends import open_files, open_store
 from warmrank_core.storage.parts import PartReader
 from warmrank_core.storage.seams import Store
 
-_REACHING, _REACH_EVERY_S = "reaching Ray", 3.0
+REACHING_RAY = "reaching Ray"
+_REACH_EVERY_S = 3.0
 _ENVIRONMENT = {
     "PYTHONSAFEPATH": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -42,7 +43,7 @@ class JoinerProcess:
 
     def step(self, now_us: int, read_until_us: int) -> bool:
         if time.monotonic() >= self._reach_at_s:
-            with reporting_failure(self._report, _REACHING):
+            with reporting_failure(self._report, REACHING_RAY):
                 self._call(_Inside.reach)
             self._reach_at_s = time.monotonic() + _REACH_EVERY_S
         return bool(self._call(_Inside.step, now_us, read_until_us))
@@ -55,9 +56,6 @@ class JoinerProcess:
         with suppress(BrokenProcessPool):
             self._pool.submit(os._exit, 0)
         self._pool.shutdown()
-        self._report.errors = {
-            part: error for part, error in self._report.errors.items() if part != _REACHING
-        }
 
     def _call(self, method: Callable[..., Any], *arguments: int) -> Any:
         try:

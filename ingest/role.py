@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 
 from ingest.commits import OvertakenError
 from ingest.joiner import CACHE_BYTES, Joiner
-from ingest.joiner_process import JoinerProcess
+from ingest.joiner_process import REACHING_RAY, JoinerProcess
 from ingest.land import Lander
 from warmrank_core.clock import BEGINNING_US, now_us
 from warmrank_core.collector import collect_rarely
@@ -19,6 +19,7 @@ from warmrank_core.storage.backends import open_files, open_log, open_store
 from warmrank_core.storage.parts import PartReader
 
 _JOIN_EVERY_S, _RETRY_S = 0.5, 1.0
+_PUBLISHING = "publishing profiles"
 logger = logging.getLogger(__name__)
 
 
@@ -85,7 +86,7 @@ class IngestRole:
             if isinstance(error, OvertakenError):
                 return False
             raise
-        with reporting_failure(self._heartbeat.report, "publishing profiles"):
+        with reporting_failure(self._heartbeat.report, _PUBLISHING):
             joiner.publish(self._store)
         return busy
 
@@ -95,9 +96,15 @@ class IngestRole:
         return Joiner(self._parts, self._settings)
 
     def _drop_joiner(self) -> None:
+        """Its failures go with it: a stand-by would never see them end."""
+        if self._joiner is None:
+            return
         if isinstance(self._joiner, JoinerProcess):
             self._joiner.close()
-        self._joiner = None
+        self._joiner, report = None, self._heartbeat.report
+        report.errors = {
+            part: error for part, error in report.errors.items() if part not in (_PUBLISHING, REACHING_RAY)
+        }
 
     def _read_until_us(self) -> int:
         """The whole group of landers has landed all that reached the log before then."""
