@@ -25,6 +25,7 @@ from warmrank_core.examples.tapes import Tapes
 from warmrank_core.keys import NO_KEY, mix
 
 _UNNAMED_ACTION = "action"
+_EVENT_COLUMNS = ["request_id", "user_id", "item_id", "action", "time_us"]
 
 
 class Acted(NamedTuple):
@@ -134,9 +135,6 @@ def is_counted(actions: pa.Table, positive_actions: tuple[str, ...]) -> Array:
     if not positive_actions:
         return np.ones(len(actions), bool)
     return to_numpy(pc.is_in(actions["action"], pa.array(positive_actions)))
-
-
-_EVENT_COLUMNS = ["request_id", "user_id", "item_id", "action", "time_us"]
 
 
 def _as_actions(events: pa.Table, rows: Array) -> pa.Table:

@@ -1,4 +1,4 @@
-"""Step 2: keeping the profiles, and attaching to each impression what was known just before it.
+"""Keeping the profiles, and attaching to each impression what was known just before it.
 
 An impression at time t sees events stamped before t - `join.settle_s`, which is as fresh as a server's view
 can be, and never its own request's actions.

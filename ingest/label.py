@@ -1,4 +1,4 @@
-"""Step 3: labelling impressions whose window has closed, and revising a label when its actions change."""
+"""Labelling impressions whose window has closed, and revising a label when its actions change."""
 
 import numpy as np
 import pyarrow as pa

@@ -1,4 +1,4 @@
-"""Step 1: from the log to segments. A lander keeps no join state, so any number of them can run."""
+"""From the log to segments. A lander keeps no join state, so any number of them can run."""
 
 import logging
 

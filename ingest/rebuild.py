@@ -18,7 +18,7 @@ from warmrank_core.arrays import Array
 from warmrank_core.clock import BEGINNING_US, END_US
 from warmrank_core.events.table import EVENTS, Kind
 from warmrank_core.examples.manifest import INBOX, TAPES, Manifest, Order
-from warmrank_core.examples.tapes import Stretch, Tapes
+from warmrank_core.examples.tapes import Extent, Tapes
 
 _SEGMENT_ROWS = 65_536
 
@@ -51,7 +51,7 @@ class KeptEvents(NamedTuple):
     # The profiles stand in for item and user events that have expired.
     of_profiles: list[pa.Table]
     # What goes into each new segment.
-    segments: list[list[Stretch]]
+    segments: list[list[Extent]]
 
 
 def kept_events(tapes: Tapes, enricher: Enricher) -> KeptEvents:
@@ -59,7 +59,7 @@ def kept_events(tapes: Tapes, enricher: Enricher) -> KeptEvents:
     # Batches follow the segments, which therefore must not depend on how the tape was cut into parts.
     starts = range(tape.start, tape.end, _SEGMENT_ROWS)
     joined = [
-        [place for _, place in tapes.locate("events", start, start + _SEGMENT_ROWS)] for start in starts
+        [extent for _, extent in tapes.locate("events", start, start + _SEGMENT_ROWS)] for start in starts
     ]
     waiting = [[(segment.name, segment.done, segment.rows)] for segment in tapes.manifest.segments]
     of_profiles = [_as_events(kind, holder.timelines()) for kind, holder in holders if tape.start]
@@ -70,9 +70,9 @@ def requeue(
     kept: KeptEvents, tapes: TapeWriter, forgotten: Forgotten, queue: SegmentQueue, now_us: int
 ) -> None:
     """Fill the new generation's queue."""
-    rows = sum(end - start for stretches in kept.segments for _, start, end in stretches)
+    rows = sum(end - start for extents in kept.segments for _, start, end in extents)
     runner = tapes.shards if tapes.shards.number_for(rows) > 1 else Shards()
-    shards = [(forgotten, stretches) for stretches in kept.segments]
+    shards = [(forgotten, extents) for extents in kept.segments]
     if forgotten and shards:
         forgotten.learn_requests(tapes, np.concatenate(list(runner.map(_their_requests, tapes, shards))))
     for events in kept.of_profiles:
@@ -81,16 +81,16 @@ def requeue(
         queue.adopt(name, now_us)
 
 
-def _read(tapes: Tapes, stretches: list[Stretch], columns: Sequence[str]) -> pa.Table:
-    return pa.concat_tables(tapes.reader.slice(*stretch, columns) for stretch in stretches)
+def _read(tapes: Tapes, extents: list[Extent], columns: Sequence[str]) -> pa.Table:
+    return pa.concat_tables(tapes.reader.slice(*extent, columns) for extent in extents)
 
 
-def _their_requests(tapes: Tapes, forgotten: Forgotten, stretches: list[Stretch]) -> Array:
-    return forgotten.requests_in(_read(tapes, stretches, ("request_id", "user_id")))
+def _their_requests(tapes: Tapes, forgotten: Forgotten, extents: list[Extent]) -> Array:
+    return forgotten.requests_in(_read(tapes, extents, ("request_id", "user_id")))
 
 
-def _rewrite(tapes: Tapes, forgotten: Forgotten, stretches: list[Stretch]) -> str | None:
-    events = _without(forgotten, _read(tapes, stretches, EVENTS.names))
+def _rewrite(tapes: Tapes, forgotten: Forgotten, extents: list[Extent]) -> str | None:
+    events = _without(forgotten, _read(tapes, extents, EVENTS.names))
     return write_segment(tapes.reader, TAPES, events) if len(events) else None
 
 

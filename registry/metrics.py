@@ -47,7 +47,7 @@ def ingest_metrics(report: RoleReport, manifest: Manifest, now_us: int) -> Itera
     yield _failing(report.errors)
     yield gauge("ingest_lag_events", "Events waiting in this process's partitions", report.lag)
     behind_s = _age_s(report.read_until_us, now_us)
-    yield gauge("ingest_behind_seconds", "How far behind the present it has read them", behind_s)
+    yield gauge("ingest_behind_seconds", "How far behind the present the log has been read", behind_s)
     yield gauge("ingest_pending_events", "Events landed and not yet joined", manifest.ledger.pending)
     since_s = _age_s(manifest.committed_us or None, now_us)
     yield gauge("ingest_commit_age_seconds", "Time since examples or profiles were committed", since_s)
@@ -57,7 +57,7 @@ def ingest_metrics(report: RoleReport, manifest: Manifest, now_us: int) -> Itera
 def trainer_metrics(report: RoleReport, registry: Registry) -> Iterator[Metric]:
     state = registry.state()
     yield _failing(report.errors)
-    yield gauge("trainer_training", "1 during a run", (report.activity or "").startswith("training"))
+    yield gauge("trainer_training", "1 while it leads a run", (report.activity or "").startswith("training"))
     yield gauge("trainer_last_version", "The latest version, promoted or not", state.last_version)
     yield gauge("trainer_rejections", "Rejections since the last promotion", state.lineage().rejections)
     yield gauge("trainer_waits", "Unclear looks by the gate since then", state.lineage().waits)

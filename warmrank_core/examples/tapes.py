@@ -13,7 +13,7 @@ from warmrank_core.storage.parts import BLOCK_ROWS, PartReader
 
 Columns = Sequence[str] | None
 # A file, and the rows between which something lies in it.
-Stretch = tuple[str, int, int]
+Extent = tuple[str, int, int]
 
 
 class Tapes:
@@ -27,10 +27,10 @@ class Tapes:
         self, name: str, columns: Columns = None, start: int = 0, end: int | None = None
     ) -> Iterator[tuple[int, pa.Table]]:
         """The kept rows of a range, a part at a time, each with the number of its first row."""
-        for first, stretch in self.locate(name, start, end):
-            yield first, self.reader.slice(*stretch, columns)
+        for first, extent in self.locate(name, start, end):
+            yield first, self.reader.slice(*extent, columns)
 
-    def locate(self, name: str, start: int, end: int | None) -> Iterator[tuple[int, Stretch]]:
+    def locate(self, name: str, start: int, end: int | None) -> Iterator[tuple[int, Extent]]:
         tape = self[name]
         for part in list(tape.parts):
             first = max(start, tape.start, part.start)

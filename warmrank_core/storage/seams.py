@@ -72,7 +72,7 @@ class Messages:
 @dataclass
 class Poll:
     messages: list[Messages] = field(default_factory=list)
-    # Everything that reached this reader's partitions before then has now been returned. None: not known.
+    # All that reached the log before then has been returned here, or committed by another reader, if known.
     read_until_us: int | None = None
     # Messages waiting in this reader's partitions.
     lag: int = 0
