@@ -151,7 +151,7 @@ class Muster:
 
 
 def _now_and_then(check: Callable[[], str | None]) -> Callable[[], str | None]:
-    """A run goes on while the store is down; TensorFlow's own heartbeats then tell of a lost worker."""
+    """While the store is down nothing is checked, and TensorFlow's own heartbeats tell of a lost worker."""
     next_s = 0.0
 
     def checked() -> str | None:

@@ -21,6 +21,7 @@ from trainer.train import rows_by_feature, train
 from warmrank_core.arrays import Array
 from warmrank_core.clock import to_us
 from warmrank_core.examples.tapes import Tapes
+from warmrank_core.features.spec import Spec
 from warmrank_core.load_settings import with_overrides
 from warmrank_core.measures.estimates import Quality
 from warmrank_core.measures.quality import measure
@@ -63,12 +64,14 @@ class Run:
             return self._discard(opening or 0, str(error))
         self._team.meet()
 
-        presence_before = {feature.name: feature.presence for feature in model.spec.features}
+        before = model.spec
         drop_users(model, self._tapes.manifest.forgotten_users)
         trained = train(model, self._tapes, plan.train, self._settings, team=self._team)
         holdout = Holdout(self._tapes, plan.holdout)
         served = prepare_to_serve(model, trained, holdout, live, self._settings.serving.int8)
-        evidence = self._evidence(model, served, live, holdout, presence_before)
+        evidence = self._evidence(
+            model, served, live, holdout, _presence_shifts(before, model.spec, trained.chunks)
+        )
         verdict = verdicts.reach(plan, evidence, self._settings)
         if verdict.outcome == "wait":
             return self._commit(
@@ -113,7 +116,7 @@ class Run:
         served: Served,
         live: Scorer | None,
         holdout: Holdout,
-        presence_before: dict[str, float],
+        feature_shifts: dict[str, float],
     ) -> Evidence:
         plan, learned = self._plan, counts(self._plan.train)
         return Evidence(
@@ -127,12 +130,7 @@ class Run:
             trained_examples=learned.examples,
             usual_label_rate=plan.usual_label_rate,
             usual_auc=self._usual_auc(),
-            # A feature's presence moves half way to each run's, so the shift itself is twice the move.
-            feature_shifts={
-                feature.name: 2 * (feature.presence - presence_before[feature.name])
-                for feature in model.spec.features
-                if feature.name in presence_before
-            },
+            feature_shifts=feature_shifts,
             shift_accepted=plan.shift_accepted,
             weights_finite=model.is_finite(),
             parity_error=served.parity_error,
@@ -163,6 +161,14 @@ class Run:
         return self._commit(
             lambda state: decisions.without_damaged(state, version, cause, self._clock(), lookup)
         )
+
+
+def _presence_shifts(before: Spec, after: Spec, chunks: int) -> dict[str, float]:
+    """A feature's presence moves half way to each chunk's, so its move is only part of the shift."""
+    usual = {feature.name: feature.presence for feature in before.features}
+    return {
+        f.name: (f.presence - usual[f.name]) / (1 - 0.5**chunks) for f in after.features if f.name in usual
+    }
 
 
 def _quality(holdout: Holdout, scores: Array) -> Quality:

@@ -32,6 +32,7 @@ _PROBE_REQUESTS = 64
 
 class Trained(NamedTuple):
     changes: RowChanges
+    chunks: int
     # A few of the last examples and the network's own logits for them, to check the artefact against.
     probe: Examples
     probe_logits: Array
@@ -53,8 +54,8 @@ def train(
     whole = Chunk(*(team.leaders_array(column.astype(np.int64)) for column in columns))
     if (total := int(whole.sizes.sum())) > _MIN_CHUNK_EXAMPLES and not settings.model.batch_size:
         settings = with_overrides(settings, {"model": {"batch_size": batch_size_for(total, team.size)}})
-    network = None
-    for chunk in _chunks(whole, model):
+    network, chunks = None, list(_chunks(whole, model))
+    for chunk in chunks:
         lesson, portion = read_portion(tapes, chunk, team, settings.model.action_weights)
         course = Course(model, lesson, settings, changes, portion, network)
         if network not in (None, course.network):
@@ -69,7 +70,7 @@ def train(
             on_progress(portion.examples)
         del course, lesson, portion
     team.part()
-    return Trained(changes, Examples(tapes, probe.positions), probe_logits)
+    return Trained(changes, len(chunks), Examples(tapes, probe.positions), probe_logits)
 
 
 def _chunks(whole: Chunk, model: Model) -> Iterator[Chunk]:
