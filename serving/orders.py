@@ -60,4 +60,6 @@ def remains_of_a_forgotten_user(registry: Registry, settings: Settings) -> list[
         remains.append("what the user's examples taught the weights that all users share")
     if settings.kafka.bootstrap_servers:
         remains.append("the user's messages in Kafka, until its retention removes them")
+    if "://" not in settings.home:
+        remains.append("for up to two hours, any file that a killed process was writing")
     return [*remains, "any back-ups and exported examples"]

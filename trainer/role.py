@@ -48,6 +48,7 @@ class TrainerRole:
         self._webhook = Webhook(url, stop) if url else None
         self._muster = Muster(self._store, settings.trainer, stop)
         self._spare: WorkerProcess | None = None
+        self._led = False
         self._next_run_s: dict[str, float] = {}
         # For each lineage: what it waits for, and the lengths of the journals when that was found.
         self._waiting: dict[str, tuple[object, Waiting]] = {}
@@ -73,8 +74,11 @@ class TrainerRole:
                 self._spare.close()
 
     def _tick(self) -> None:
-        report = self._heartbeat.report
-        if not self._heartbeat.holds_lease:
+        report, leads = self._heartbeat.report, self._heartbeat.holds_lease
+        if leads != self._led:
+            # The failures of the work that it had would never be seen to end.
+            self._led, report.errors = leads, {}
+        if not leads:
             report.activity = None
             if self._settings.trainer.workers > 1:
                 with reporting_failure(report, "lending a worker"):

@@ -70,3 +70,12 @@ def test_a_failed_index_build_is_logged_and_reported_until_one_succeeds(settings
         errors.append(role._heartbeat.report.errors)
     assert errors == [{"building retrieval indexes": "the disk is full"}] * 2 + [{}]
     assert "building retrieval indexes failed: the disk is full" in caplog.text
+
+
+def test_a_replica_that_loses_the_lease_stops_reporting_what_failed_while_it_led(settings, monkeypatch):
+    monkeypatch.setattr("trainer.role.WorkerProcess", lambda _: 1 / 0)
+    role, errors = TrainerRole(settings, threading.Event()), []
+    for role._heartbeat.holds_lease in (True, False):
+        role._tick()
+        errors.append(list(role._heartbeat.report.errors))
+    assert errors == [["scheduling"], []]

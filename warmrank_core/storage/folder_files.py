@@ -32,7 +32,6 @@ class FolderFiles:
         draft = self._root / _DRAFTS / uuid.uuid4().hex
         try:
             draft.parent.mkdir(parents=True, exist_ok=True)
-            self._sweep_drafts()
             with draft.open("xb") as file:
                 file.writelines(chunks)
                 file.flush()
@@ -69,6 +68,7 @@ class FolderFiles:
             return self._path(name).is_file()
 
     def list(self, folder: str) -> Sequence[FileInfo]:
+        self._sweep_drafts()
         with self._trying_to("list", folder):
             return sorted(self._walk(folder.rstrip("/")))
 
@@ -98,13 +98,13 @@ class FolderFiles:
                         yield FileInfo(name, entry.stat().st_mtime_ns // 1000)
 
     def _sweep_drafts(self) -> None:
-        """Remove what killed writers left behind."""
+        """Remove what killed writers left behind. Ingest lists its inbox even when nothing is written."""
         now_s = time.time()
         if now_s < self._next_sweep_s:
             return
         self._next_sweep_s = now_s + _DRAFT_LIFE_S
-        for draft in (self._root / _DRAFTS).iterdir():
-            with suppress(FileNotFoundError):
+        for draft in (self._root / _DRAFTS).glob("*"):
+            with suppress(OSError):
                 if draft.stat().st_mtime < now_s - _DRAFT_LIFE_S:
                     draft.unlink()
 

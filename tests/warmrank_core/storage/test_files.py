@@ -140,10 +140,9 @@ def test_a_killed_writers_draft_is_never_listed_and_is_removed_once_stale(tmp_pa
     subprocess.run([sys.executable, "-c", dying, tmp_path], check=False)
     (draft,) = (path for path in tmp_path.rglob("*") if path.is_file())
     assert names(FolderFiles(tmp_path), "") == []
-    FolderFiles(tmp_path).create("a/2")
     assert draft.exists()
     os.utime(draft, (0, 0))
-    FolderFiles(tmp_path).create("a/3")
+    assert names(FolderFiles(tmp_path), "") == []
     assert not draft.exists()
 
 
