@@ -87,7 +87,7 @@ def test_a_file_that_a_lost_worker_leaves_later_is_deleted_though_ingest_is_idle
 
 
 def test_a_node_with_another_home_refuses_its_shard(tmp_path):
-    cluster = pytest.importorskip("ingest.cluster")
+    cluster = pytest.importorskip("ingest.ray_shards")
     with pytest.raises(WarmrankError, match="does not share the home"):
         cluster._run._function(str(tmp_path), f"{TAPES}/witness", None, print)
 
