@@ -28,6 +28,7 @@ from tests import hosts
 from tests.pipeline import DAY, Pipeline, at
 from trainer.process import Place
 from warmrank.demo.shop import Shop
+from warmrank_core.load_settings import load_settings
 from warmrank_core.settings import Settings
 
 WORKERS = (1, 2, 4)
@@ -53,6 +54,7 @@ def run(cache: Path | None = None) -> None:
         cases: dict[str, Callable[[], Settings]] = {
             "a long run from scratch on the demo's shop": partial(_demo_home, cache),
             "a warm start with a million rows": partial(trained_home, cache, "default", ROWS, REQUESTS),
+            "the same with the paper's network": partial(trained_home, cache, "paper", ROWS, REQUESTS),
         }
         _on_hosts(network.hosts[:1], _demo_home(cache, 3000))  # Numba compiles what it has not cached
         for name, fresh_home in cases.items():
@@ -116,7 +118,8 @@ def _on_hosts(team: list[hosts.Host], settings: Settings) -> list[dict[str, floa
 def _work(place: Place) -> dict[str, float]:
     from trainer.tensorflow_setup import load_tensorflow
 
-    load_tensorflow(1)
+    settings = load_settings()
+    load_tensorflow(1, settings.model.hidden)
     from registry.registry import Registry
     from registry.runs import Request
     from trainer.cluster import joining
@@ -127,7 +130,6 @@ def _work(place: Place) -> dict[str, float]:
     from trainer.team import ALONE
     from warmrank_core.clock import now_us
     from warmrank_core.examples.reader import open_tapes
-    from warmrank_core.load_settings import load_settings
     from warmrank_core.storage.backends import open_files
 
     found, study = {"examples": 0, "steps_s": 0.0}, Course.study
@@ -139,7 +141,7 @@ def _work(place: Place) -> dict[str, float]:
         found["examples"] += len(course._lesson.labels)
 
     Course.study = measured_study
-    settings, started = load_settings(), time.process_time()
+    started = time.process_time()
     files = open_files(settings)
     with joining(place) if len(place.addresses) > 1 else nullcontext(ALONE) as team:
         if team.leads:
