@@ -8,6 +8,8 @@ from tests.trainer.worlds import NO_PROFILES, feature, joined, settings_of, traf
 from trainer.learn import Course
 from trainer.lesson import from_examples
 from trainer.model import Model
+from trainer.run import _presence_shifts
+from trainer.train import train
 from warmrank_core.errors import WarmrankError
 from warmrank_core.features import bags
 from warmrank_core.features.encode import Encoder, salts
@@ -151,6 +153,22 @@ def test_a_number_that_outgrows_its_few_values_stops_getting_a_weight_for_each(t
     world.learn(settings, start=300, model=model)
     assert rows_of(model.wide, "query.count") < 20
     assert not feature(model, "query.count").few_values and feature(model, "query.stars").few_values
+
+
+def test_a_run_in_chunks_learns_what_a_run_for_each_would_and_measures_a_feature_gone(tmp_path, monkeypatch):
+    visits = [
+        ({"features": {"city": "x" * (n % 3 + 1) if n < 300 else None}}, {f"i{n % 7}": 0.3})
+        for n in range(1200)
+    ]
+    world, settings = joined(tmp_path, traffic(visits), **NO_PROFILES), settings_of(model={"batch_size": 64})
+    chunked, stepwise = (world.learn(settings, end=300) for _ in range(2))
+    for start in (300, 600, 900):
+        world.learn(settings, start, start + 300, stepwise)
+    monkeypatch.setattr("trainer.train._MIN_CHUNK_EXAMPLES", 300)
+    before, trained = chunked.spec, train(chunked, world.tapes, world.labels[300:], settings)
+    assert trained.chunks == 3
+    np.testing.assert_array_equal(world.scores(chunked), world.scores(stepwise))
+    assert _presence_shifts(before, chunked.spec, trained.chunks)["query.city"] == pytest.approx(-1)
 
 
 def test_a_number_in_the_ith_of_n_quantiles_becomes_i_minus_1_over_n_minus_1():

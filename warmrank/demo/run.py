@@ -51,7 +51,7 @@ def run_demo(settings: Settings, stop: threading.Event, say: Callable[[str], Non
         f"Shoppers are calling {supervisor.url}/v1/rank. "
         f"The dashboard is at {supervisor.url}/ and the data in {settings.home}."
     )
-    say("A version is promoted every ten seconds or so once there are enough examples. Ctrl-C stops.")
+    say("A candidate goes to the gate whenever there are enough new examples. Ctrl-C stops.")
     client = Client(replace(settings, url=supervisor.url))
     with ThreadPoolExecutor() as pool:
         tasks = [
