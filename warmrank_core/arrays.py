@@ -124,9 +124,14 @@ def _hash_table(size: int) -> Array:
 
 
 @kernel
-def _slot(table: Array, keys: Array, key: int) -> int:
-    """Where the table holds the position of this key, or would."""
-    slot = int((key * _SPREAD) >> np.uint64(33)) & (len(table) - 1)
+def first_slot(table: Array, key: int) -> int:
+    return int((key * _SPREAD) >> np.uint64(33)) & (len(table) - 1)
+
+
+@kernel
+def slot_of(table: Array, keys: Array, key: int) -> int:
+    """Where an open-addressed table of positions in `keys` holds that of this key, or would."""
+    slot = first_slot(table, key)
     while table[slot] >= 0 and keys[table[slot]] != key:
         slot = (slot + 1) & (len(table) - 1)
     return slot
@@ -141,7 +146,7 @@ def _factorise(keys: Array) -> tuple[Array, Array]:
         0,
     )
     for position, key in enumerate(keys):
-        slot = _slot(table, keys, key)
+        slot = slot_of(table, keys, key)
         if table[slot] < 0:
             table[slot], firsts[count], codes[position] = position, position, count
             count += 1
@@ -154,7 +159,7 @@ def _factorise(keys: Array) -> tuple[Array, Array]:
 def _position_in(keys: Array, within: Array) -> Array:
     table, positions = _hash_table(len(within)), np.empty(len(keys), np.int64)
     for position in range(len(within) - 1, -1, -1):
-        table[_slot(table, within, within[position])] = position
+        table[slot_of(table, within, within[position])] = position
     for number, key in enumerate(keys):
-        positions[number] = table[_slot(table, within, key)]
+        positions[number] = table[slot_of(table, within, key)]
     return positions

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from warmrank_core.arrays import Array, frozen, kernel, with_room
+from warmrank_core.arrays import Array, first_slot, frozen, kernel, slot_of, with_room
 from warmrank_core.clock import BEGINNING_US, END_US
 from warmrank_core.columns import flatten, to_numpy
 from warmrank_core.features import bags
@@ -117,18 +117,9 @@ class Catalogue:
 
 
 @kernel
-def _slot(table: Array, keys: Array, key: int) -> int:
-    """Where the table holds the row of this key, or would."""
-    slot = int(np.int64(key)) & (len(table) - 1)
-    while table[slot] >= 0 and keys[table[slot]] != key:
-        slot = (slot + 1) & (len(table) - 1)
-    return slot
-
-
-@kernel
 def _enter(table: Array, keys: Array, start: int, end: int) -> None:
     for row in range(start, end):
-        table[_slot(table, keys, keys[row])] = row
+        table[slot_of(table, keys, keys[row])] = row
 
 
 @kernel
@@ -137,9 +128,9 @@ def _find(table: Array, keys: Array, wanted: Array) -> Array:
     for start in range(0, len(wanted), 256):
         batch = wanted[start : start + 256]
         for key in batch:
-            prefetch(keys, table[np.int64(key) & (len(table) - 1)])
+            prefetch(keys, table[first_slot(table, key)])
         for place, key in enumerate(batch, start):
-            rows[place] = table[_slot(table, keys, key)]
+            rows[place] = table[slot_of(table, keys, key)]
     return rows
 
 
