@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import signal
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
@@ -16,6 +15,7 @@ from ingest.joiner import CACHE_BYTES, Joiner
 from warmrank_core.collector import collect_rarely
 from warmrank_core.errors import UnavailableError, WarmrankError
 from warmrank_core.heartbeat import RoleReport
+from warmrank_core.orphans import when_parent_ends
 from warmrank_core.role_log import reporting_failure, start_logging
 from warmrank_core.settings import Settings
 from warmrank_core.storage.backends import open_files, open_store
@@ -76,7 +76,7 @@ class _Inside:
     @classmethod
     def begin(cls, settings: Settings) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        threading.Thread(target=_end_with_parent, daemon=True).start()
+        when_parent_ends(lambda: os._exit(1))
         start_logging("ingest", settings.monitoring)
         cls._only = cls(settings)
         collect_rarely()
@@ -99,9 +99,3 @@ class _Inside:
         return Joiner(
             PartReader(open_files(self._settings), CACHE_BYTES), self._settings, shards=self._shards
         )
-
-
-def _end_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
