@@ -61,8 +61,9 @@ def test_shards_on_hosts_that_come_and_go_give_the_examples_of_one_machine(site,
 
         wait_for(is_done, PATIENCE_S, every_s=0.2)
 
-    ingest.wait_for_log("reaching Ray failed")
-    assert f"the Ray cluster at {nodes.address} cannot be reached" in ray_problems()[0]
+    # A failure is logged at once, and reaches `status` with the next heartbeat.
+    (problem,) = wait_for(ray_problems, PATIENCE_S, every_s=0.5)
+    assert f"the Ray cluster at {nodes.address} cannot be reached" in problem
     nodes.start(head)
     nodes.start(first, second)
     ingest.wait_for_log("reaching Ray works again")
@@ -87,7 +88,7 @@ def test_shards_on_hosts_that_come_and_go_give_the_examples_of_one_machine(site,
         host.traffic().since(was).received > 500_000
         for host, was in zip((first, second), before, strict=True)
     )
-    assert not ray_problems()
+    wait_for(lambda: not ray_problems(), PATIENCE_S, "a clear status", every_s=0.5)
 
     for name, _ in ours.files.list(f"{TAPES}/events"):
         assert ALICE not in ours.parts.slice(name, 0, ours.parts.rows(name))["user_id"].to_pylist()
