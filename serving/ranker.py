@@ -23,10 +23,10 @@ from warmrank_core.events.contract import Event, Item, Items, id_text
 from warmrank_core.features.bags import Document
 from warmrank_core.features.situation import Situation
 from warmrank_core.model.asker import Asker, read_profile
-from warmrank_core.model.network import Threads
 from warmrank_core.model.scorer import Logits, probability
 from warmrank_core.settings import Settings
 from warmrank_core.storage.seams import Store
+from warmrank_core.threads import Threads
 
 RETRIEVAL_LIMIT = 10
 _ONLY_TEXT = {str}

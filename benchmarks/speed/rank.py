@@ -14,7 +14,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from unittest.mock import patch
 
 import httptools
 import numpy as np
@@ -33,8 +32,8 @@ from warmrank_core.features.user_profile import decode_profile, store_key
 from warmrank_core.keys import key_of
 from warmrank_core.load_settings import with_overrides
 from warmrank_core.model.asker import Asker
-from warmrank_core.model.network import Threads
 from warmrank_core.settings import Settings
+from warmrank_core.threads import Threads
 
 ROWS, ROUNDS = 1_000_000, 3
 Call = Callable[[bytes], bytes]
@@ -97,6 +96,7 @@ def over_http(cache: Path) -> None:
     servers = {
         "Warmrank": (settings, *WARMRANK, "serve"),
         "Warmrank, float": (with_overrides(settings, {"serving": {"int8": False}}), *WARMRANK, "serve"),
+        "Warmrank, two threads": (with_overrides(settings, {"serving": {"threads": 2}}), *WARMRANK, "serve"),
         **{
             f"Whole network, {it}": (settings, sys.executable, "-m", "benchmarks.speed.whole_network", it)
             for it in ENGINES[:2]
@@ -177,8 +177,7 @@ def scoring(cache: Path) -> None:
     for threads in (1, 2, 4):
         parts = [(situation, *live.cache.parts(replica.items.catalogue, items)) for situation, items in asked]
         score = partial(lambda pool, it: live.scorer.logits_from_parts(*it, pool), Threads(threads))
-        with patch("warmrank_core.model.network._BATCH_BYTES", 4 * 1024 * 200):
-            times = [statistics.median(timed_ms(score, parts)) for _ in range(ROUNDS)]
+        times = [statistics.median(timed_ms(score, parts)) for _ in range(ROUNDS)]
         rows.append((threads, 200 // threads, spread(times, ".2f")))
     print_table("The paper's split of 200 candidates, in float", ("Threads", "Batch", "Median, ms"), rows)
 

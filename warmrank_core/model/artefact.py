@@ -29,8 +29,8 @@ class Artefact(NamedTuple):
     - `bias`, `position`
     - `first.query`, `first.bias`: the query's share of the first layer
     - `graph.item`: ONNX, the item's share of it
-    - `graph.float`, and `graph.int8` where that proved harmless: ONNX, the rest of the network. They start
-      with the pair's share and its rounding, which `graphs.py` cuts off for a kernel to do.
+    - `graph.float`, and `graph.int8` where that proved harmless: ONNX, the rest of the network. Only the
+      int8 layers are run as they stand; `graphs.py` hands the other weights to kernels.
     """
 
     header: Header

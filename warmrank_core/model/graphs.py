@@ -3,9 +3,10 @@
 import os
 
 import numpy as np
-from onnx import ModelProto, TensorProto
+from onnx import GraphProto, ModelProto, TensorProto, numpy_helper
 
-from warmrank_core.arrays import Array
+from warmrank_core.arrays import Array, frozen, kernel
+from warmrank_core.products import sparse_product
 
 # Left alone, importing ONNX Runtime starts a thread that reports its use to its makers.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -33,10 +34,27 @@ class Graph:
         return outputs
 
 
-def cut_after_first_layer(stored: Array, units: int) -> tuple[Array, np.float32 | None, Graph]:
+class LaterLayers:
+    """A float graph's. They are not left to ONNX Runtime, which would multiply every zero too."""
+
+    def __init__(self, graph: GraphProto) -> None:
+        constants = {it.name: numpy_helper.to_array(it) for it in graph.initializer}
+        *self._layers, (self._output,) = (
+            [constants[name] for name in node.input[1:]] for node in graph.node if node.op_type != "Relu"
+        )
+
+    def run(self, hidden: Array) -> Array:
+        """From the first layer's values, which have been through its ReLU."""
+        for weights, bias in self._layers:
+            hidden = sparse_product(hidden, weights)
+            _add_and_rectify(hidden, bias)
+        return sparse_product(hidden, self._output)
+
+
+def cut_after_first_layer(stored: Array, units: int) -> tuple[Array, np.float32 | None, Graph | LaterLayers]:
     """The first layer's weights for the pair, the step to which an int8 graph rounds it, and the rest."""
     model = ModelProto.FromString(stored.tobytes())
-    graph, of_pair, step = model.graph, np.zeros((0, units), np.float32), None
+    graph, of_pair = model.graph, np.zeros((0, units), np.float32)
     start = graph.input[0]
 
     def cut_node() -> Array:
@@ -50,7 +68,15 @@ def cut_after_first_layer(stored: Array, units: int) -> tuple[Array, np.float32 
     if graph.input[-1].name == "pair":
         graph.input.pop()
         of_pair = cut_node().reshape(-1, units)
-    if graph.node[0].op_type == "QuantizeLinear":
-        start.type.tensor_type.elem_type = TensorProto.UINT8
-        (step,) = cut_node()
-    return of_pair, step, Graph(model.SerializeToString())
+    if graph.node[0].op_type != "QuantizeLinear":
+        return frozen(of_pair), None, LaterLayers(graph)
+    start.type.tensor_type.elem_type = TensorProto.UINT8
+    (step,) = cut_node()
+    return frozen(of_pair), step, Graph(model.SerializeToString())
+
+
+@kernel
+def _add_and_rectify(layer: Array, bias: Array) -> None:
+    for row in range(len(layer)):
+        for unit in range(len(bias)):
+            layer[row, unit] = np.maximum(layer[row, unit] + bias[unit], np.float32(0))

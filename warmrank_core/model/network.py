@@ -1,32 +1,22 @@
 """The dense layers. The first is a sum of a query's share, an item's share and a pair's."""
 
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 
 from warmrank_core.arrays import Array, kernel
-from warmrank_core.instructions import LANES, LINE_BYTES, prefetch, weighted_sum
+from warmrank_core.instructions import LANES, LINE_BYTES, prefetch
 from warmrank_core.model.graphs import Graph, cut_after_first_layer
+from warmrank_core.products import aligned, fill_strip, nonzeros
+from warmrank_core.threads import Threads
 
-# A batch's first layer stays in the processor's cache up to this size.
-_BATCH_BYTES = 512 << 10
+# A batch's first layer stays in the processor's cache up to this many values.
+_BATCH_VALUES = 256 << 10
 # A smaller batch is not worth handing to a thread.
 _LEAST_SPLIT_VALUES = 48 << 10
 _ROWS_FETCHED_AHEAD = 8
 _FLOATS_A_LINE = LINE_BYTES // 4
-
-
-class Threads:
-    """What one call's batches are spread over."""
-
-    def __init__(self, count: int) -> None:
-        self.count = count
-        self.map = ThreadPoolExecutor(count, "scoring").map if count > 1 else map
-
-
-ONE_THREAD = Threads(1)
 
 
 class Shares(NamedTuple):
@@ -41,8 +31,8 @@ class Network:
         self._units, self._of_query, self._bias = units, arrays["first.query"], arrays["first.bias"]
         self._of_item = Graph(arrays["graph.item"].tobytes()) if "graph.item" in arrays else None
         stored = arrays["graph.int8" if int8 else "graph.float"]
-        of_pair, self._step, self._later_layers = cut_after_first_layer(stored, units)
-        self._of_pair, self._kind = _in_strips(of_pair), np.dtype(np.uint8 if int8 else np.float32)
+        self._of_pair, self._step, self._later_layers = cut_after_first_layer(stored, units)
+        self._kind = np.dtype(np.uint8 if int8 else np.float32)
 
     def query_shares(self, inputs: Array) -> Array:
         shares: Array = inputs @ self._of_query
@@ -55,7 +45,7 @@ class Network:
         return np.zeros((len(inputs), self._units), np.float32)
 
     def outputs(self, query: Shares, item: Shares, pair_inputs: Array, threads: Threads) -> Array:
-        assert pair_inputs.shape[1] == self._of_pair.shape[1], "the inputs were made under another spec"
+        assert pair_inputs.shape[1] == len(self._of_pair), "the inputs were made under another spec"
 
         def run(rows: slice) -> Array:
             inputs = pair_inputs[rows]
@@ -65,25 +55,11 @@ class Network:
             return self._later_layers.run(layer)[:, 0]
 
         count, values = len(pair_inputs), len(pair_inputs) * self._units
-        batches = max(
-            -(-values * self._kind.itemsize // _BATCH_BYTES),
-            min(threads.count, values // _LEAST_SPLIT_VALUES),
-        )
+        batches = max(-(-values // _BATCH_VALUES), min(threads.count, values // _LEAST_SPLIT_VALUES))
         if batches == 1:
             return run(slice(None))
         size = -(-count // batches)
         return np.concatenate(list(threads.map(run, [slice(at, at + size) for at in range(0, count, size)])))
-
-
-def _in_strips(weights: Array) -> Array:
-    """For each `LANES` units, a line for each input. Loads are quickest from the start of a cache line."""
-    inputs, units = weights.shape
-    strips = -(-units // LANES)
-    room = np.zeros(strips * inputs * LANES + _FLOATS_A_LINE, np.float32)
-    start = -room.ctypes.data % LINE_BYTES // room.itemsize
-    laid_out = room[start : start + strips * inputs * LANES].reshape(strips, inputs, LANES)
-    laid_out[:] = np.pad(weights, ((0, 0), (0, -units % LANES))).reshape(inputs, strips, LANES).swapaxes(0, 1)
-    return laid_out
 
 
 @kernel
@@ -94,39 +70,24 @@ def _first_layer(
     of_items: Array,
     item_of_row: Array,
     pair_inputs: Array,
-    strips: Array,
+    weights: Array,
     step: np.float32 | None,
 ) -> None:
-    """Fill the layer in one pass. With a step it is rounded to bytes, which does the work of its ReLU too."""
+    """Fill the layer, ReLU included, in one pass. With a step it is rounded to bytes."""
     rows, units = layer.shape
-    offsets, columns, values = _without_zeros(pair_inputs)
-    of_pair = np.empty(LANES, np.float32)
-    # A strip of the pair's weights stays in the nearest cache while the items' shares stream past it.
-    for strip, weights in enumerate(strips):
-        first = strip * LANES
+    # Half of a pair's inputs say that a number is missing, which it seldom is; and most overlaps are nil.
+    present, of_pairs = nonzeros(pair_inputs), aligned(rows, LANES)
+    for first in range(0, units, LANES):
+        fill_strip(of_pairs, present, weights, first)
         for row in range(rows):
             coming = item_of_row[min(row + _ROWS_FETCHED_AHEAD, rows - 1)] * of_items.shape[1] + first
             for unit in range(0, LANES + 1, _FLOATS_A_LINE):
                 prefetch(of_items, coming + unit)
-            weighted_sum(of_pair, weights, columns, values, offsets[row], offsets[row + 1])
             of_query, of_item = of_queries[query_of_row[row], first:], of_items[item_of_row[row], first:]
-            filled = layer[row, first:]
+            of_pair, filled = of_pairs[row], layer[row, first:]
             for unit in range(min(LANES, units - first)):
                 total = of_query[unit] + of_item[unit] + of_pair[unit]
                 if step is None:
-                    filled[unit] = total
+                    filled[unit] = np.maximum(total, np.float32(0))
                 else:
                     filled[unit] = np.int32(min(max(np.rint(total / step), np.float32(0)), np.float32(255)))
-
-
-@kernel
-def _without_zeros(inputs: Array) -> tuple[Array, Array, Array]:
-    """Half of a pair's inputs say that a number is missing, which it seldom is; and most overlaps are nil."""
-    offsets, count = np.zeros(len(inputs) + 1, np.int64), 0
-    columns, values = np.empty(inputs.size, np.int32), np.empty(inputs.size, np.float32)
-    for row in range(len(inputs)):
-        for column in range(inputs.shape[1]):
-            columns[count], values[count] = column, inputs[row, column]
-            count += inputs[row, column] != 0
-        offsets[row + 1] = count
-    return offsets, columns, values

@@ -17,7 +17,8 @@ from warmrank_core.features.spec import SIDES, Side
 from warmrank_core.instructions import prefetch
 from warmrank_core.model.artefact import LAST_POSITION, Artefact
 from warmrank_core.model.key_index import KeyIndex
-from warmrank_core.model.network import ONE_THREAD, Network, Shares, Threads
+from warmrank_core.model.network import Network, Shares
+from warmrank_core.threads import ONE_THREAD, Threads
 
 _KEYS_FETCHED_AHEAD = 16
 

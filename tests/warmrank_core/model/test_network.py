@@ -7,7 +7,8 @@ import onnxruntime as ort
 import pytest
 
 from trainer.export import export, int8_graph
-from warmrank_core.model.network import ONE_THREAD, Network, Shares, Threads
+from warmrank_core.model.network import Network, Shares
+from warmrank_core.threads import ONE_THREAD, Threads
 
 ROWS = 700
 
