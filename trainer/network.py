@@ -9,6 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from trainer.batches import Batch, Batcher, Lookup
+from trainer.dense import Pass, Products
+from trainer.in_numpy import in_numpy
 from trainer.model import Loss, Model
 from trainer.sparse import Embeddings, WideWeights, of_rows, pooled
 from trainer.team import Gradients, Team, Tensor
@@ -53,6 +55,7 @@ class Network:
         self._wide = WideWeights(settings)
         self._dense = {name: tf.Variable(array) for name, array in model.dense.items()}
         self._accumulators = {name: tf.Variable(array) for name, array in model.dense.items()}
+        self._arrays: list[Array] = []
         self._compiled: Any = None
 
     def load(self, model: Model, batcher: Batcher) -> None:
@@ -70,42 +73,53 @@ class Network:
 
     def step(self, batch: Batch) -> Array:
         """Learn from a batch, and from those of the other workers. Returns its logits from before that."""
-        arrays = [*batch.embedding, *batch.wide, *batch[2:]]
-        if self._compiled is None:
-
-            def step(*tensors: Tensor) -> Tensor:
-                return self._step(Batch(Lookup(*tensors[:3]), Lookup(*tensors[3:6]), *tensors[6:]))
-
-            shapes = [tf.TensorSpec((None, *array.shape[1:]), array.dtype) for array in arrays]
-            self._compiled = tf.function(step, autograph=False).get_concrete_function(*shapes)
-        logits: Array = self._compiled(*map(tf.constant, arrays)).numpy()
+        self._arrays[:] = *batch.embedding, *batch.wide, *batch[2:]
+        self._compiled = self._compiled or self._compile(Products(len(batch.labels)))
+        logits: Array = self._compiled().numpy()
         return logits
 
-    def _step(self, batch: Batch) -> Tensor:
+    def _compile(self, products: Products) -> Any:
+        """The graph fetches its batch. As arguments, the arrays would cost more than a small step does."""
+        arrays = self._arrays
+
+        def step() -> Tensor:
+            kinds = [tf.TensorSpec((None, *array.shape[1:]), array.dtype) for array in arrays]
+            tensors = in_numpy(lambda: arrays, [], kinds)
+            return self._step(Batch(Lookup(*tensors[:3]), Lookup(*tensors[3:6]), *tensors[6:]), products)
+
+        return tf.function(step, autograph=False).get_concrete_function()
+
+    def _step(self, batch: Batch, products: Products) -> Tensor:
         requests, examples = tf.shape(batch.query_numbers)[0], tf.shape(batch.labels)[0]
         counts = list(map(len, self.architecture.dims))
         sizes = tf.stack([requests * counts[0], examples * counts[1], examples * counts[2]])
         embeddings, wide = self._embedding.read(batch.embedding.rows), self._wide.read(batch.wide.rows)
         means = pooled(batch.embedding, embeddings, tf.reduce_sum(sizes))
         sums = pooled(batch.wide, wide[0, :, None], requests + examples)
+        biases = {name: tf.identity(self._dense[name]) for name in ("bias", "position")}
         with tf.GradientTape() as tape:
-            tape.watch([means, sums])
-            logits = (
-                self._dense["bias"]
-                + tf.gather(tf.identity(self._dense["position"]), batch.positions)
+            tape.watch([means, sums, biases])
+            inputs, pairwise = self._embedded(batch, tf.split(means, sizes, num=3))
+            shallow = (
+                biases["bias"]
+                + tf.gather(biases["position"], batch.positions)
                 + tf.gather(sums[:requests, 0], batch.request_of_example)
                 + sums[requests:, 0]
-                + self._deep(batch, tf.split(means, sizes, num=3))
+                + pairwise
             )
+        deep = Pass(self._dense, inputs, batch.request_of_example, products) if inputs else None
+        logits = shallow + deep.logits if deep else shallow
         predictions = tf.sigmoid(logits) if self.architecture.loss == "logistic" else logits
         errors = (predictions - batch.labels) * batch.weights
-        of_means, of_sums, of_dense = tape.gradient(logits, [means, sums, self._dense], errors)
+        of_inputs, of_layers = deep.back(errors) if deep else ([], {})
+        of_means, of_sums, of_biases = tape.gradient(
+            [shallow, *inputs], [means, sums, biases], [errors, *of_inputs]
+        )
+        of_dense = of_layers | {name: tf.convert_to_tensor(it) for name, it in of_biases.items()}
         sparse = {"wide": of_rows(batch.wide, of_sums)}
         if of_means is not None:
             sparse["embedding"] = of_rows(batch.embedding, of_means)
-        of_dense, sparse = self._team.add_up(
-            Gradients({name: tf.convert_to_tensor(gradient) for name, gradient in of_dense.items()}, sparse)
-        )
+        of_dense, sparse = self._team.add_up(Gradients(of_dense, sparse))
         if self._team.size > 1:  # the others' rows have come too
             wide = self._wide.read(sparse["wide"].rows)
             embeddings = self._embedding.read(sparse.get("embedding", batch.embedding).rows)
@@ -115,11 +129,12 @@ class Network:
         self._update_dense(of_dense)
         return logits
 
-    def _deep(self, batch: Batch, means: list[Tensor]) -> Tensor:
-        shape, dense = self.architecture, self._dense
+    def _embedded(self, batch: Batch, means: list[Tensor]) -> tuple[list[Tensor], Tensor]:
+        """The layers' inputs, and a factorisation machine's logits."""
+        shape = self.architecture
         if not shape.hidden:
-            return 0.0
-        shares, factors = [], []
+            return [], 0.0
+        sides, factors = [], []
         for dims, embeddings, numbers in zip(shape.dims, means, batch[2:5], strict=True):
             used = np.arange(shape.table_width) < np.array(dims, int)[:, None]
             inputs = tf.reshape(embeddings, (tf.shape(numbers)[0], used.size))
@@ -130,22 +145,13 @@ class Network:
                 )
             if not used.all():
                 inputs = tf.gather(inputs, np.flatnonzero(used), axis=1)
-            shares.append(tf.concat([inputs, numbers], 1))
-        # The query's share of the first layer is computed once for each request.
-        of_queries = tf.nn.bias_add(tf.matmul(shares[0], dense["first.query"]), dense["first.bias"])
-        of_examples = tf.matmul(
-            tf.concat(shares[1:], 1), tf.concat([dense["first.item"], dense["first.pair"]], 0)
-        )
-        hidden = tf.nn.relu(_spread(of_queries, batch.request_of_example) + of_examples)
-        for number in range(1, len(shape.hidden)):
-            weighted = tf.matmul(hidden, dense[f"layer{number}.weights"])
-            hidden = tf.nn.relu(tf.nn.bias_add(weighted, dense[f"layer{number}.bias"]))
-        logits = tf.squeeze(tf.matmul(hidden, dense["output"]), 1)
-        if not factors:
-            return logits
-        # The sum of all pairs' dot products is half of (the square of the sum, less the sum of the squares).
-        total = _spread(factors[0], batch.request_of_example) + factors[1] + factors[2]
-        return logits + (tf.reduce_sum(total[:, 1:] ** 2, 1) - total[:, 0]) / 2
+            sides.append(tf.concat([inputs, numbers], 1))
+        pairwise = 0.0
+        if factors:
+            # All pairs' dot products add up to half of (the square of the sum, less the sum of the squares).
+            total = tf.gather(factors[0], batch.request_of_example) + factors[1] + factors[2]
+            pairwise = (tf.reduce_sum(total[:, 1:] ** 2, 1) - total[:, 0]) / 2
+        return [sides[0], tf.concat(sides[1:], 1)], pairwise
 
     def _update_dense(self, gradients: dict[str, Tensor]) -> None:
         for name, gradient in gradients.items():
@@ -158,15 +164,3 @@ class Network:
                 epsilon=_EPSILON,
                 grad=gradient,
             )
-
-
-def _spread(of_requests: Tensor, request_of_example: Tensor) -> Tensor:
-    """Each example's row of its request. Unlike a plain gather, its gradient is dense."""
-
-    @tf.custom_gradient  # type: ignore[untyped-decorator]
-    def spread(values: Tensor) -> tuple[Tensor, Any]:
-        return tf.gather(values, request_of_example), lambda upstream: tf.math.segment_sum(
-            upstream, request_of_example
-        )
-
-    return spread(of_requests)

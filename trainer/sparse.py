@@ -14,6 +14,8 @@ from warmrank_core.arrays import Array
 from warmrank_core.settings import ModelSettings
 
 _WIDE_COLUMNS = ("values", "accumulator", "linear")
+# From 32 columns on, TensorFlow's sparse product takes a loop that is five times slower.
+_COLUMNS_AT_ONCE = 16
 
 
 class Embeddings:
@@ -90,9 +92,17 @@ def of_rows(lookup: Lookup, of_pooled: Tensor) -> RowGradients:
 
 def _times(lookup: Lookup, segments: Tensor, dense: Tensor, transposed: bool) -> Tensor:
     shape = tf.cast(tf.stack([segments, tf.size(lookup.rows)]), tf.int64)
-    return tf.raw_ops.SparseTensorDenseMatMul(
-        a_indices=lookup.cells, a_values=lookup.shares, a_shape=shape, b=dense, adjoint_a=transposed
-    )
+    parts = [
+        tf.raw_ops.SparseTensorDenseMatMul(
+            a_indices=lookup.cells,
+            a_values=lookup.shares,
+            a_shape=shape,
+            b=dense[:, start : start + _COLUMNS_AT_ONCE],
+            adjoint_a=transposed,
+        )
+        for start in range(0, dense.shape[1], _COLUMNS_AT_ONCE)
+    ]
+    return tf.concat(parts, 1)
 
 
 def _resizable(width: int) -> Tensor:

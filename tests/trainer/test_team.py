@@ -70,6 +70,7 @@ def tasks(world):
         "empty batches": Task(parent, ERA, ERA + 20, settings_of(model=sampling)),
         "wide": Task(Model(), 0, 50, settings_of(model={"kind": "wide"})),
         "deep": Task(Model(), 0, 50, settings_of(model={"kind": "deep"})),
+        "large layers": Task(Model(), 0, 200, settings_of(model={"hidden": (512, 256), "batch_size": 600})),
         "different files": Task(parent, ERA, ERA + 20, from_file),
     }
 
@@ -144,7 +145,9 @@ def test_arrays_of_any_type_and_length_are_gathered_by_rank(results):
                 np.testing.assert_array_equal(part, array[:rank], strict=True)
 
 
-@pytest.mark.parametrize("name", ["new", "warm", "an empty portion", "empty batches", "wide", "deep"])
+@pytest.mark.parametrize(
+    "name", ["new", "warm", "an empty portion", "empty batches", "wide", "deep", "large layers"]
+)
 def test_workers_end_with_identical_weights_and_with_the_rows_that_one_worker_has(
     world, tasks, results, name
 ):
