@@ -37,24 +37,26 @@ class Holdout:
     def column(self, name: str) -> Array:
         return np.concatenate([to_numpy(chunk.each(name)) for chunk in self.chunks])
 
-    def logits(self, candidate: list[Scorer], live: Scorer | None) -> list[Array]:
-        """Of each precision of the candidate, and then of the live version if there is one.
+    def logits(self, precisions: list[Scorer], live: Scorer | None) -> tuple[int, Array, Array | None]:
+        """Which precision of the candidate to serve, its logits, and the live version's.
 
-        They include each item's position, which the labels were subject to.
+        The first chunk decides. Logits include each item's position, which the labels were subject to.
         """
-        scorers, parts = [*candidate, *([live] if live else [])], []
+        plain, chosen, ours, theirs = precisions[0], 0, list[Array](), []
         for chunk in self.chunks:
-            inputs = candidate[0].inputs.make(chunk.situation)
-            prepared = candidate[0].prepare(inputs)
-            parts.append([scorer.finish(prepared).total for scorer in candidate])
+            inputs, positions = plain.inputs.make(chunk.situation), to_numpy(chunk.each("position"))
+            prepared, effects = plain.prepare(inputs), plain.position_effects(positions)
+            found = [
+                it.finish(prepared).total + effects for it in ([precisions[chosen]] if ours else precisions)
+            ]
+            if len(found) > 1 and _is_harmless(chunk.labels, *found):
+                chosen, found = 1, found[1:]
+            ours.append(found[0])
             if live:
-                is_alike = live.header.spec.encodes_like(candidate[0].header.spec)
-                parts[-1].append(live.logits(inputs if is_alike else chunk.situation).total)
-        positions = self.column("position")
-        return [
-            np.concatenate(logits) + scorer.position_effects(positions)
-            for scorer, logits in zip(scorers, zip(*parts, strict=True), strict=True)
-        ]
+                is_alike = live.header.spec.encodes_like(plain.header.spec)
+                logits = live.logits(inputs if is_alike else chunk.situation).total
+                theirs.append(logits + live.position_effects(positions))
+        return chosen, np.concatenate(ours), np.concatenate(theirs) if live else None
 
     def slices(self, spec: Spec) -> dict[str, Array]:
         """New users, and the commonest values of features with few."""
@@ -65,11 +67,13 @@ class Holdout:
             )
         sliced = 0
         for feature in spec.features:
+            if sliced == _SLICED_FEATURES:
+                break
             if feature.kind != "category" or not feature.name.startswith(("query.", "user.", "item.")):
                 continue
             values = np.concatenate([_one_value(chunk, feature.name) for chunk in self.chunks])
             distinct_values, codes, firsts = factorise_with_firsts(values)
-            if sliced < _SLICED_FEATURES and 1 < len(distinct_values) <= _MAX_SLICED_VALUES:
+            if 1 < len(distinct_values) <= _MAX_SLICED_VALUES:
                 sliced, shares = sliced + 1, np.bincount(codes) / len(codes)
                 for code in np.argsort(-shares)[:_SLICES_A_FEATURE]:
                     if shares[code] >= _MIN_SLICE_SHARE:
@@ -113,20 +117,16 @@ def prepare_to_serve(
             Artefact(model.header, artefacts[0].arrays | {"graph.int8": int8_graph(model, first_layer)})
         )
         scorers.append(Scorer(artefacts[1]))
-    logits = holdout.logits(scorers, live)
-    chosen = int(len(scorers) > 1 and _is_harmless(holdout.labels, logits[0], logits[1]))
+    chosen, logits, live_logits = holdout.logits(scorers, live)
     parity_error = float(abs(probed - trained.probe_logits).max())
-    return Served(
-        artefacts[chosen], scorers[chosen], logits[chosen], logits[-1] if live else None, parity_error
-    )
+    return Served(artefacts[chosen], scorers[chosen], logits, live_logits, parity_error)
 
 
 def _is_harmless(labels: Array, exact: Array, rounded: Array) -> bool:
     if not np.isfinite(exact).all():
         return False
-    return (auc(labels, probability(exact)) or 0) - (
-        auc(labels, probability(rounded)) or 0
-    ) <= _MAX_INT8_AUC_LOSS
+    before, after = (auc(labels, probability(logits)) for logits in (exact, rounded))
+    return before is not None and after is not None and before - after <= _MAX_INT8_AUC_LOSS
 
 
 def latency_ms(scorer: Scorer, examples: Examples) -> float:

@@ -66,10 +66,14 @@ class Table:
         is_old[places] = False
         source[is_old] = np.flatnonzero(keep)
 
+        # Sizes are rounded up, so that a column can take the memory that the last, a little shorter, freed.
+        step = 1 << max(len(source).bit_length() - 4, 0)
+        room = -(-len(source) // step) * step
+
         def merged(old: Array, new: Array | float) -> Array:
-            column = (
-                old.take(source, axis=0) if len(old) else np.empty((len(source), *old.shape[1:]), old.dtype)
-            )
+            column = np.empty((room, *old.shape[1:]), old.dtype)[: len(source)]
+            if len(old):
+                old.take(source, axis=0, out=column, mode="clip")
             column[places] = new[order] if isinstance(new, np.ndarray) else new
             return column
 
