@@ -32,6 +32,7 @@ from warmrank_core.settings import Settings
 
 _MIN_BATCH, _MAX_BATCH, _STEPS_WANTED = 64, 1024, 400
 _SEARCH_AT_LEAST_EVERY = 5_000_000
+_SLOWING_SHARE = 0.3
 
 
 def batch_size_for(examples: int, workers: int = 1) -> int:
@@ -87,8 +88,11 @@ class Course:
         self.network.load(model, self.batcher)
         self._last_pass: tuple[Array, Array] = np.zeros(0, np.int64), np.zeros(0, np.float32)
 
-    def study(self, examples: Array | None = None) -> None:
-        """One pass over these examples in this order; by default over all, in time order."""
+    def study(self, examples: Array | None = None, slows: bool = False) -> None:
+        """One pass over these examples in this order; by default over all, in time order.
+
+        If it `slows`, the layers come to rest by its end, and so keep less of the last batches' noise.
+        """
         lesson, share = self._lesson, self._settings.model.negative_share
         examples = np.arange(len(lesson.labels)) if examples is None else examples
         weights = lesson.weights
@@ -99,12 +103,16 @@ class Course:
         total = self._team.total(len(examples))
         size = self._settings.model.batch_size or batch_size_for(total)
         if total:
-            self._last_pass = examples, self._step_through(examples, weights, math.ceil(total / size))
+            steps = math.ceil(total / size)
+            paces = (
+                np.minimum(np.arange(steps, 0, -1) / (steps * _SLOWING_SHARE), 1) if slows else np.ones(steps)
+            )
+            self._last_pass = examples, self._step_through(examples, weights, paces)
 
     def logits(self, examples: Array) -> Array:
         """The network's own logits, position included: those of steps in which no example has any weight."""
         steps = math.ceil(self._team.total(len(examples)) / _MAX_BATCH)
-        return self._step_through(examples, np.zeros_like(self._lesson.weights), steps)
+        return self._step_through(examples, np.zeros_like(self._lesson.weights), np.zeros(steps))
 
     def finish(self) -> None:
         model, sample = self._model, self._portion.sample
@@ -116,10 +124,11 @@ class Course:
             model.header = replace(model.header, usual_position_weight=float(usual))
             name_strongest_terms(model, self._lesson, self._inputs, self.batcher.wide)
 
-    def _step_through(self, examples: Array, weights: Array, steps: int) -> Array:
-        """Every worker takes as many steps, even if some of its batches are empty."""
-        batches = (self.batcher.batch(part, weights[part]) for part in self._portion.batches(examples, steps))
-        return np.concatenate(list(map(self.network.step, batches)))
+    def _step_through(self, examples: Array, weights: Array, paces: Array) -> Array:
+        """Every worker takes a step for each pace, even if some of its batches are empty."""
+        parts = self._portion.batches(examples, len(paces))
+        batches = (self.batcher.batch(part, weights[part]) for part in parts)
+        return np.concatenate(list(map(self.network.step, batches, paces)))
 
     def _check_agreement(self) -> None:
         """Gradients travel by row number, so a worker with other rows would spoil the model unnoticed."""

@@ -19,7 +19,7 @@ from warmrank_core.features.spec import SIDES
 from warmrank_core.settings import ModelSettings
 
 _EPSILON = 1e-7
-_BIAS_LEARNING_RATE = 0.05
+_BIASES, _BIAS_LEARNING_RATE = ("bias", "position"), 0.05
 
 
 class Architecture(NamedTuple):
@@ -71,9 +71,12 @@ class Network:
         model.dense = {name: np.asarray(it.numpy()) for name, it in self._dense.items()}
         model.dense_accumulators = {name: np.asarray(it.numpy()) for name, it in self._accumulators.items()}
 
-    def step(self, batch: Batch) -> Array:
-        """Learn from a batch, and from those of the other workers. Returns its logits from before that."""
-        self._arrays[:] = *batch.embedding, *batch.wide, *batch[2:]
+    def step(self, batch: Batch, pace: float) -> Array:
+        """Learn from a batch, and from those of the other workers. Returns its logits from before that.
+
+        `pace` multiplies the learning rates of the layers and biases.
+        """
+        self._arrays[:] = *batch.embedding, *batch.wide, *batch[2:], np.array([pace], np.float32)
         self._compiled = self._compiled or self._compile(Products(len(batch.labels)))
         logits: Array = self._compiled().numpy()
         return logits
@@ -84,19 +87,20 @@ class Network:
 
         def step() -> Tensor:
             kinds = [tf.TensorSpec((None, *array.shape[1:]), array.dtype) for array in arrays]
-            tensors = in_numpy(lambda: arrays, [], kinds)
-            return self._step(Batch(Lookup(*tensors[:3]), Lookup(*tensors[3:6]), *tensors[6:]), products)
+            *tensors, pace = in_numpy(lambda: arrays, [], kinds)
+            batch = Batch(Lookup(*tensors[:3]), Lookup(*tensors[3:6]), *tensors[6:])
+            return self._step(batch, pace[0], products)
 
         return tf.function(step, autograph=False).get_concrete_function()
 
-    def _step(self, batch: Batch, products: Products) -> Tensor:
+    def _step(self, batch: Batch, pace: Tensor, products: Products) -> Tensor:
         requests, examples = tf.shape(batch.query_numbers)[0], tf.shape(batch.labels)[0]
         counts = list(map(len, self.architecture.dims))
         sizes = tf.stack([requests * counts[0], examples * counts[1], examples * counts[2]])
         embeddings, wide = self._embedding.read(batch.embedding.rows), self._wide.read(batch.wide.rows)
         means = pooled(batch.embedding, embeddings, tf.reduce_sum(sizes))
         sums = pooled(batch.wide, wide[0, :, None], requests + examples)
-        biases = {name: tf.identity(self._dense[name]) for name in ("bias", "position")}
+        biases = {name: tf.identity(self._dense[name]) for name in _BIASES}
         with tf.GradientTape() as tape:
             tape.watch([means, sums, biases])
             inputs, pairwise = self._embedded(batch, tf.split(means, sizes, num=3))
@@ -126,7 +130,7 @@ class Network:
         self._wide.update(*sparse["wide"], wide)
         if of_means is not None:
             self._embedding.update(*sparse["embedding"], embeddings)
-        self._update_dense(of_dense)
+        self._update_dense(of_dense, pace)
         return logits
 
     def _embedded(self, batch: Batch, means: list[Tensor]) -> tuple[list[Tensor], Tensor]:
@@ -153,14 +157,13 @@ class Network:
             pairwise = (tf.reduce_sum(total[:, 1:] ** 2, 1) - total[:, 0]) / 2
         return [sides[0], tf.concat(sides[1:], 1)], pairwise
 
-    def _update_dense(self, gradients: dict[str, Tensor]) -> None:
+    def _update_dense(self, gradients: dict[str, Tensor], pace: Tensor) -> None:
         for name, gradient in gradients.items():
+            rate = _BIAS_LEARNING_RATE if name in _BIASES else self._settings.layer_learning_rate
             tf.raw_ops.ResourceApplyAdagradV2(
                 var=self._dense[name].handle,
                 accum=self._accumulators[name].handle,
-                lr=_BIAS_LEARNING_RATE
-                if name in ("bias", "position")
-                else self._settings.layer_learning_rate,
+                lr=rate * pace,
                 epsilon=_EPSILON,
                 grad=gradient,
             )

@@ -62,7 +62,7 @@ def train(
             network = None
             gc.collect()  # a graph holds its variables in reference cycles
         network = course.network
-        course.study()
+        course.study(slows=chunk is chunks[-1])
         probe = Chunk(*(own(column, team)[-_PROBE_REQUESTS:] for column in chunk))
         probe_logits = course.logits(np.arange(len(lesson.labels) - probe.sizes.sum(), len(lesson.labels)))
         course.finish()

@@ -3,6 +3,7 @@ import pytest
 
 from tests.pipeline import action, item
 from tests.trainer.worlds import NO_PROFILES, joined, settings_of, traffic
+from trainer import learn
 from trainer.model import Model
 from warmrank_core.measures.quality import auc
 from warmrank_core.settings import Settings
@@ -134,6 +135,20 @@ def test_a_weightier_action_lifts_the_items_that_get_it(shop):
 
     assert bought_over_clicked({}) < 1.2
     assert bought_over_clicked({"buy": 4}) > 2
+
+
+def test_a_run_slows_down_at_its_end_so_that_successive_versions_differ_less(shop, monkeypatch):
+    def jitter():
+        model = shop.learn(settings_of(), end=1000)
+        means = [
+            shop.logits(shop.learn(settings_of(), start, start + 250, model), 3500).total.mean()
+            for start in range(1000, 3500, 250)
+        ]
+        return np.square(np.diff(means)).mean()
+
+    slowed = jitter()
+    monkeypatch.setattr(learn, "_SLOWING_SHARE", 1e-9)
+    assert slowed < 0.8 * jitter(), slowed
 
 
 def test_accumulators_level_off_so_that_learning_never_stalls(shop):
