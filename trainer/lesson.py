@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trainer.team import ALONE, Team
 from warmrank_core.arrays import Array
 from warmrank_core.clock import BEGINNING_US, END_US
 from warmrank_core.columns import to_numpy
@@ -25,12 +26,12 @@ class Lesson(NamedTuple):
     span_us: tuple[int, int] | None
 
 
-def from_examples(examples: Examples, action_weights: Mapping[str, float]) -> Lesson:
+def from_examples(examples: Examples, action_weights: Mapping[str, float], team: Team = ALONE) -> Lesson:
     times_us = to_numpy(examples.impressions["time_us"])
     return Lesson(
         examples.situation,
         examples.labels,
-        _weights(examples, action_weights),
+        _weights(examples, action_weights, team),
         to_numpy(examples.each("position")),
         examples.documents,
         (int(times_us.min(initial=END_US)), int(times_us.max(initial=BEGINNING_US))),
@@ -48,15 +49,16 @@ def from_rows(rows: list[Document], labels: Array) -> Lesson:
     )
 
 
-def _weights(examples: Examples, action_weights: Mapping[str, float]) -> Array:
+def _weights(examples: Examples, action_weights: Mapping[str, float], team: Team) -> Array:
     """An example weighs as its weightiest action. Positives average 1, so that scores stay calibrated."""
     weights = np.ones(len(examples), np.float32)
-    if action_weights and examples.labels.any():
+    if action_weights:
         coded = examples.actions.drop_null().dictionary_encode()
         of_names = [
             max(action_weights.get(name, 1.0) for name in names.split(ACTION_SEPARATOR))
             for names in coded.dictionary.to_pylist()
         ]
-        of_positives = np.array(of_names)[to_numpy(coded.indices)]
-        weights[examples.labels > 0] = of_positives / of_positives.mean()
+        own = np.array(of_names, np.float64)[to_numpy(coded.indices)]
+        if len(of_all := team.joined(own)):
+            weights[examples.labels > 0] = own / of_all.mean()
     return weights

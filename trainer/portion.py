@@ -56,12 +56,12 @@ def own(of_impressions: Array, team: Team) -> Array:
 def read_portion(
     tapes: Tapes, chunk: Chunk, team: Team, action_weights: Mapping[str, float]
 ) -> tuple[Lesson, Portion]:
-    lesson = from_examples(Examples(tapes, own(chunk.positions, team)), action_weights)
+    lesson = from_examples(Examples(tapes, own(chunk.positions, team)), action_weights, team)
     total = int(chunk.sizes.sum())
     stride = min(team.size, max(1, total // _SAMPLE_EXAMPLES))
     sample = lesson if team.leads else None
     if team.leads and stride < team.size:
-        sample = from_examples(Examples(tapes, chunk.positions[::stride]), action_weights)
+        sample = from_examples(Examples(tapes, chunk.positions[::stride]), {})
     return lesson, Portion(team, total, sample, _rows(chunk, team, stride), _rows(chunk, team, 1))
 
 

@@ -50,7 +50,11 @@ def world(tmp_path_factory):
         chances = {f"i{n}": 0.05 + 0.08 * (n % 3) + 0.4 * (n % 4 == city % 4) for n in shown}
         visits.append(({"user_id": f"u{random.integers(300)}", "features": {"city": f"c{city}"}}, chances))
     catalogue = [item(f"i{n}", shelf=f"s{n % 4}", price=float(n % 10)) for n in range(40)]
-    return joined(tmp_path_factory.mktemp("world"), [*catalogue, *traffic(visits)])
+    events = traffic(visits)
+    for event in events:
+        if event["event"] == "action" and int(event["item_id"][1:]) % 2:
+            event["action"] = "buy"
+    return joined(tmp_path_factory.mktemp("world"), [*catalogue, *events])
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +71,7 @@ def tasks(world):
         "warm": Task(parent, ERA, 2 * ERA),
         "large table": Task(large, ERA, 2 * ERA),
         "an empty portion": Task(parent, ERA, ERA + WORKERS - 1),
+        "weighted actions": Task(parent, ERA, ERA + 9, settings_of(model={"action_weights": {"buy": 9}})),
         "empty batches": Task(parent, ERA, ERA + 20, settings_of(model=sampling)),
         "wide": Task(Model(), 0, 50, settings_of(model={"kind": "wide"})),
         "deep": Task(Model(), 0, 50, settings_of(model={"kind": "deep"})),
@@ -163,12 +168,13 @@ def test_workers_end_with_identical_weights_and_with_the_rows_that_one_worker_ha
             np.testing.assert_array_equal(ours, theirs)
 
 
-def test_a_step_of_several_workers_is_the_step_of_one_on_all_their_examples(world, tasks, results):
-    task = tasks["an empty portion"]
-    shared, single = weights(results["an empty portion"][0][0]), weights(alone(world, task))
+@pytest.mark.parametrize("name", ["an empty portion", "weighted actions"])
+def test_a_step_of_several_workers_is_the_step_of_one_on_all_their_examples(world, tasks, results, name):
+    task = tasks[name]
+    shared, single = weights(results[name][0][0]), weights(alone(world, task))
     assert abs(single["output"] - task.parent.dense["output"]).max() > 1e-3
-    for name, array in single.items():
-        np.testing.assert_allclose(shared[name], array, rtol=1e-4, atol=1e-5, err_msg=name)
+    for part, array in single.items():
+        np.testing.assert_allclose(shared[part], array, rtol=1e-4, atol=1e-5, err_msg=part)
 
 
 def test_several_workers_find_the_cross_and_reach_the_auc_of_one(world, tasks, results):
