@@ -10,16 +10,16 @@ from ingest.joiner_process import REACHING_RAY, JoinerProcess
 from ingest.land import Lander
 from warmrank_core.clock import BEGINNING_US, now_us
 from warmrank_core.collector import collect_rarely
-from warmrank_core.errors import WarmrankError
+from warmrank_core.errors import UnavailableError, WarmrankError
 from warmrank_core.examples.manifest import INBOX, manifests
-from warmrank_core.heartbeat import Heartbeat
+from warmrank_core.heartbeat import Heartbeat, reports
 from warmrank_core.role_log import reporting_failure
 from warmrank_core.settings import Settings
 from warmrank_core.storage.backends import open_files, open_log, open_store
 from warmrank_core.storage.parts import PartReader
 
 _JOIN_EVERY_S, _RETRY_S = 0.5, 1.0
-_PUBLISHING = "publishing profiles"
+_LANDING, _PUBLISHING = "landing", "publishing profiles"
 logger = logging.getLogger(__name__)
 
 
@@ -60,7 +60,7 @@ class IngestRole:
                 lander, working = Lander(reader, self._parts, self._settings.kafka), True
                 while working and not self._stop.is_set():
                     working = False
-                    with reporting_failure(report, "landing"):
+                    with reporting_failure(report, _LANDING):
                         poll = lander.step()
                         report.read_until_us, report.lag, working = poll.read_until_us, poll.lag, True
                         for gap in poll.gaps:
@@ -107,5 +107,12 @@ class IngestRole:
         }
 
     def _read_until_us(self) -> int:
-        """The whole group of landers has landed all that reached the log before then."""
-        return self._heartbeat.report.read_until_us or BEGINNING_US
+        """The whole group of landers has landed all that reached the log before then.
+
+        Any of them can tell, so a joiner that has lost the log goes by the others.
+        """
+        known = [own := self._heartbeat.report]
+        if _LANDING in own.errors:
+            with suppress(UnavailableError):
+                known += reports(self._store)
+        return max(report.read_until_us or BEGINNING_US for report in known)

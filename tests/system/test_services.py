@@ -5,7 +5,7 @@ import signal
 
 import redis
 
-from tests.services import wait_for
+from tests.services import HOST, free_port, wait_for
 from tests.system.deployment import PATIENCE_S, SAMPLE, on_services
 from tests.system.traffic import day, labels_in, labels_of, send_until_promotion
 
@@ -45,6 +45,17 @@ def test_a_joiner_and_a_trainer_paused_past_their_leases_lose_to_their_rivals(
     site.wait_for_status(lambda status: not status["problems"])
     assert labels_in(site.examples()) == labels_of(first + second + later)
     assert [record["parent"] for record in site.call("GET", "/v1/versions")][:2] == [None, 1]
+
+
+def test_a_joiner_that_cannot_reach_kafka_joins_what_the_others_land(site, kafka_settings, redis_server):
+    site.set(**on_services(kafka_settings, redis_server))
+    site.start("ingest", kafka__bootstrap_servers=f"{HOST}:{free_port()}").wait_for_log("landing and joining")
+    site.start("ingest")
+    site.up("serve")
+    site.send(events := day(1, requests=50))
+    site.wait_for_examples(len(labels_of(events)))
+    assert labels_in(site.examples()) == labels_of(events)
+    site.wait_for_status(lambda status: "landing failed" in " ".join(status["problems"]))
 
 
 def test_after_a_hung_and_a_killed_training_process_the_next_run_succeeds(site):
