@@ -126,7 +126,7 @@ def test_versions_are_explained_and_users_text_stays_text(page, home):
         expect(page.locator("#chart .column")).to_have_count(1)
         page.set_viewport_size({"width": 360, "height": 700})
         expect(page.locator("#chart > svg")).to_have_attribute("width", re.compile(r"^[23]\d\d$"))
-        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        expect(page.locator("html")).to_have_js_property("scrollWidth", 360)
         page.get_by_label("Features").fill("{device")
         page.get_by_role("button", name="Rank", exact=True).click()
         expect(page.locator("#ranking")).to_contain_text("The features are not JSON")

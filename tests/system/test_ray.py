@@ -61,6 +61,7 @@ def test_shards_on_hosts_that_come_and_go_give_the_examples_of_one_machine(site,
 
         wait_for(is_done, PATIENCE_S, every_s=0.2)
 
+    ingest.wait_for_log("reaching Ray failed")
     # A failure is logged at once, and reaches `status` with the next heartbeat.
     (problem,) = wait_for(ray_problems, PATIENCE_S, every_s=0.5)
     assert f"the Ray cluster at {nodes.address} cannot be reached" in problem
