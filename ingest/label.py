@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from ingest.actions import ActionJoin, is_counted, latest_actions
 from ingest.impression_index import LINK_COLUMNS, ImpressionIndex, Window
 from ingest.tape_writer import TapeWriter, draft_part
-from ingest.waiting import Waiting
+from ingest.unlabelled import Unlabelled
 from warmrank_core.arrays import (
     Array,
     among,
@@ -37,29 +37,29 @@ class Labeller:
     ) -> None:
         self._tapes, self._actions = tapes, actions
         self._window, self._positive_actions = window, positive_actions
-        self._waiting = Waiting(tapes)
+        self._unlabelled = Unlabelled(tapes)
         for start, shown in tapes.scan("impressions", ["time_us"]):
-            self._waiting.add(start, to_numpy(shown["time_us"]))
+            self._unlabelled.add(start, to_numpy(shown["time_us"]))
         for _, labels in tapes.scan("labels", ["impression"]):
-            self._waiting.remove(to_numpy(labels["impression"]))
-        self._waiting.remove(impressions.voided)
+            self._unlabelled.remove(to_numpy(labels["impression"]))
+        self._unlabelled.remove(impressions.voided)
 
     @property
     def first_waiting(self) -> int:
-        return self._waiting.first_row()
+        return self._unlabelled.first_row()
 
     def expect(self, start: int, impressions: pa.Table) -> None:
-        self._waiting.add(start, to_numpy(impressions["time_us"]))
+        self._unlabelled.add(start, to_numpy(impressions["time_us"]))
         self._tapes.manifest.totals.waiting += int(list_offsets(impressions["item"])[-1])
 
     def revise(self, touched: Array, voided: Array, actions_before: int) -> None:
         """`actions_before` is how long the actions tape was when the labels were last right."""
         tapes, totals = self._tapes, self._tapes.manifest.totals
-        unlabelled = tapes.take("impressions", voided[self._waiting.holds(voided)], ["item"])
+        unlabelled = tapes.take("impressions", voided[self._unlabelled.holds(voided)], ["item"])
         totals.waiting -= int(list_offsets(unlabelled["item"])[-1])
         rows = distinct(np.concatenate((touched, voided)))
-        rows = rows[~self._waiting.holds(rows)]
-        self._waiting.remove(voided)
+        rows = rows[~self._unlabelled.holds(rows)]
+        self._unlabelled.remove(voided)
         if not len(rows):
             return
         actions, is_void = self._action_rows(rows), among(rows, voided)
@@ -74,16 +74,16 @@ class Labeller:
     def label_due(self, complete_until_us: int) -> bool:
         """Label what has had its whole window by then. True if there was too much for one go."""
         tapes, totals = self._tapes, self._tapes.manifest.totals
-        due = self._waiting.shown_by(complete_until_us - self._window.length_us, _MAX_LABELLED_AT_ONCE + 1)
+        due = self._unlabelled.shown_by(complete_until_us - self._window.length_us, _MAX_LABELLED_AT_ONCE + 1)
         rows = due[:_MAX_LABELLED_AT_ONCE]
         if len(rows):
             cuts = tapes.shards.cut(len(rows))
             shards = ((rows[cut], self._action_rows(rows[cut]), self._positive_actions) for cut in cuts)
             drafts, sums = zip(*tapes.shards.map(_draft_labels, tapes, shards), strict=True)
             tapes.adopt("labels", drafts)
-            self._waiting.remove(rows)
+            self._unlabelled.remove(rows)
             totals.waiting -= self._count(np.sum(sums, axis=0))
-        earliest_us = self._waiting.earliest_us()
+        earliest_us = self._unlabelled.earliest_us()
         totals.next_due_us = None if earliest_us is None else earliest_us + self._window.length_us
         return len(due) > len(rows)
 

@@ -12,7 +12,7 @@ from serving.retrieval.shelves import Shelves
 from serving.retrieval.stock import Depth
 from warmrank_core.arrays import Array, among, factorise
 from warmrank_core.model.indexes import Indexes
-from warmrank_core.model.popularity import evidence
+from warmrank_core.model.popularity import signals
 from warmrank_core.settings import Settings
 
 # The likeliest items follow what has been shown so far, so the ranker's own favourites have a share apart.
@@ -106,7 +106,7 @@ class Retriever:
         found = catalogue.find(np.concatenate((indexes.neighbours.nearest(vector, count), partners.keys)))
         rows = factorise(np.concatenate((popular, allowed(found))))[0]
         logits = indexes.expected_logits(vector, catalogue.keys[rows])
-        known = evidence(catalogue, rows, self._profiles, logits, partners, learned.seen)
+        known = signals(catalogue, rows, self._profiles, logits, partners, learned.seen)
         chances = np.dot(indexes.header.weights, known)
         return {"likeliest": rows[np.argsort(-chances)], "nearest": rows[np.argsort(-logits)]}
 

@@ -1,4 +1,4 @@
-"""Fitting the weights of the evidence, and keeping the held-out actions out of that evidence."""
+"""Fitting the weights of the signals, and keeping the held-out actions out of them."""
 
 import numpy as np
 import pytest
@@ -17,16 +17,16 @@ from warmrank_core.model.popularity import Weights
 def test_the_weights_that_made_the_actions_are_found(truth):
     rng, choices = np.random.default_rng(0), []
     for length in rng.integers(20, 60, size=2000):
-        evidence = rng.normal(size=(len(truth), length))
-        acted = np.argmax(np.dot(truth, evidence) + rng.gumbel(size=length))
-        choices.append(Choice(evidence, np.arange(length) == acted))
+        signals = rng.normal(size=(len(truth), length))
+        acted = np.argmax(np.dot(truth, signals) + rng.gumbel(size=length))
+        choices.append(Choice(signals, np.arange(length) == acted))
     assert fit_weights(choices) == pytest.approx(truth, abs=0.15)
 
 
 def test_with_few_actions_the_weights_stay_near_popularity_alone():
     assert fit_weights([]) == Weights()
-    evidence = np.array([[0, 0], [0, 0], [0, 0], [1, 0], [0, 0]], float)
-    assert fit_weights([Choice(evidence, np.array([True, False]))]) == pytest.approx(
+    signals = np.array([[0, 0], [0, 0], [0, 0], [1, 0], [0, 0]], float)
+    assert fit_weights([Choice(signals, np.array([True, False]))]) == pytest.approx(
         (1, 0, 0, 0.118, 0), abs=1e-3
     )
 

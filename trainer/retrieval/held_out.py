@@ -1,4 +1,4 @@
-"""The latest queries that a version has not learned from, with the evidence as it stood before them."""
+"""The latest queries that a version has not learned from, with the signals as they stood before them."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,7 @@ from warmrank_core.features.counters import faded, fading_rates
 from warmrank_core.features.user_profile import HISTORY_ENTRY, UserProfile, seen_times_us
 from warmrank_core.model.asker import Asker, read_profile
 from warmrank_core.model.indexes import Together
-from warmrank_core.model.popularity import evidence, popular_then_new, shown_and_acted
+from warmrank_core.model.popularity import popular_then_new, shown_and_acted, signals
 from warmrank_core.model.scorer import Scorer
 from warmrank_core.settings import ProfileSettings, Settings
 from warmrank_core.storage.seams import Store
@@ -70,7 +70,7 @@ def choices(
         if acted.any():
             logits = np.append(logits, logit_matrix(scorer, catalogue, more, [asker]))[kept]
             found.append(
-                Choice(evidence(catalogue, rows[kept], settings.profiles, logits, partners, seen), acted)
+                Choice(signals(catalogue, rows[kept], settings.profiles, logits, partners, seen), acted)
             )
     return found
 

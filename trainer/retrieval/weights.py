@@ -1,6 +1,6 @@
-"""Weights for the evidence of what is acted on next, by a conditional logit.
+"""Weights for the signals of what is acted on next, by a conditional logit.
 
-An item's chance among a query's shortlist is `softmax(weights @ evidence)`.
+An item's chance among a query's shortlist is `softmax(weights @ signals)`.
 """
 
 from collections.abc import Sequence
@@ -17,26 +17,26 @@ _MOST_STEPS, _SETTLED = 30, 1e-3
 
 
 class Choice(NamedTuple):
-    """One query's shortlist: the evidence for each item, and whether the user acted on it."""
+    """One query's shortlist: the signals for each item, and whether the user acted on it."""
 
-    evidence: Array
+    signals: Array
     acted: Array
 
 
 def fit_weights(choices: Sequence[Choice]) -> Weights:
     if not choices:
         return Weights()
-    evidence, acted = (np.concatenate(parts, axis=-1) for parts in zip(*choices, strict=True))
+    signals, acted = (np.concatenate(parts, axis=-1) for parts in zip(*choices, strict=True))
     offsets = offsets_of(np.array([len(choice.acted) for choice in choices]))
     starts, owners = offsets[:-1], owners_of(offsets)
     actions = np.bincount(owners, acted)
     prior, firmness = np.array(Weights()), _PRIOR_SPREAD**-2
     weights = prior.copy()
     for _ in range(_MOST_STEPS):
-        scores = weights @ evidence
+        scores = weights @ signals
         chances = np.exp(scores - np.maximum.reduceat(scores, starts)[owners])
         chances /= np.add.reduceat(chances, starts)[owners]
-        centred = evidence - np.add.reduceat(evidence * chances, starts, axis=1)[:, owners]
+        centred = signals - np.add.reduceat(signals * chances, starts, axis=1)[:, owners]
         curvature = (centred * chances * actions[owners]) @ centred.T + firmness * np.eye(len(prior))
         step = np.linalg.solve(curvature, centred @ acted - firmness * (weights - prior))
         # Far from the best weights, a whole step of Newton's method overshoots.

@@ -34,8 +34,8 @@ class Graph:
         return outputs
 
 
-class LaterLayers:
-    """A float graph's. They are not left to ONNX Runtime, which would multiply every zero too."""
+class FloatGraph:
+    """It is not left to ONNX Runtime, which would multiply every zero too."""
 
     def __init__(self, graph: GraphProto) -> None:
         constants = {it.name: numpy_helper.to_array(it) for it in graph.initializer}
@@ -51,7 +51,7 @@ class LaterLayers:
         return sparse_product(hidden, self._output)
 
 
-def cut_after_first_layer(stored: Array, units: int) -> tuple[Array, np.float32 | None, Graph | LaterLayers]:
+def cut_after_first_layer(stored: Array, units: int) -> tuple[Array, np.float32 | None, Graph | FloatGraph]:
     """The first layer's weights for the pair, the step to which an int8 graph rounds it, and the rest."""
     model = ModelProto.FromString(stored.tobytes())
     graph, of_pair = model.graph, np.zeros((0, units), np.float32)
@@ -69,7 +69,7 @@ def cut_after_first_layer(stored: Array, units: int) -> tuple[Array, np.float32 
         graph.input.pop()
         of_pair = cut_node().reshape(-1, units)
     if graph.node[0].op_type != "QuantizeLinear":
-        return frozen(of_pair), None, LaterLayers(graph)
+        return frozen(of_pair), None, FloatGraph(graph)
     start.type.tensor_type.elem_type = TensorProto.UINT8
     (step,) = cut_node()
     return frozen(of_pair), step, Graph(model.SerializeToString())

@@ -22,7 +22,7 @@ class Partners(NamedTuple):
 
 
 class Weights(NamedTuple):
-    """One for each line of `evidence`. As they stand here, they order by popularity alone."""
+    """One for each line of `signals`. As they stand here, they order by popularity alone."""
 
     acted: float = 1.0
     shown: float = 0.0
@@ -44,7 +44,7 @@ def popular_then_new(rows: Array, acted: Array) -> Array:
     return np.concatenate((rows[active][np.argsort(acted[active], kind="stable")][::-1], rows[~active][::-1]))
 
 
-def evidence(
+def signals(
     catalogue: Catalogue,
     rows: Array,
     settings: ProfileSettings,

@@ -17,7 +17,7 @@ from warmrank_core.features.spec import SIDES, Side
 from warmrank_core.instructions import prefetch
 from warmrank_core.model.artefact import LAST_POSITION, Artefact
 from warmrank_core.model.key_index import KeyIndex
-from warmrank_core.model.network import Network, Shares
+from warmrank_core.model.layers import Layers, Shares
 from warmrank_core.threads import ONE_THREAD, Threads
 
 _KEYS_FETCHED_AHEAD = 16
@@ -70,7 +70,7 @@ class Scorer:
         self.part_width = self._units + 2 + self._factors
         self.bias = float(arrays["bias"]) + header.usual_position_weight
         self.int8 = int8 and "graph.int8" in arrays
-        self._network = Network(arrays, self._units, self.int8) if header.hidden else None
+        self._layers = Layers(arrays, self._units, self.int8) if header.hidden else None
 
     def logits(self, examples: Situation | Inputs) -> Logits:
         return self.finish(self.prepare(examples))
@@ -84,8 +84,8 @@ class Scorer:
     def finish(self, prepared: Prepared, threads: Threads = ONE_THREAD) -> Logits:
         """What any scorer of the same weights has prepared."""
         wide, deep, query, item, pair_inputs = prepared
-        if self._network and query:
-            deep = deep + self._network.outputs(query, item, pair_inputs, threads)
+        if self._layers and query:
+            deep = deep + self._layers.outputs(query, item, pair_inputs, threads)
         return Logits(self.bias, wide, deep)
 
     def item_parts(self, items: Bags) -> Array:
@@ -132,7 +132,7 @@ class Scorer:
 
     def _item_shares_and_rests(self, items: Encoded) -> tuple[Array, Array]:
         inputs, rests = self.read("item", items)
-        return self._network.item_shares(inputs) if self._network else rests[:, :0], rests
+        return self._layers.item_shares(inputs) if self._layers else rests[:, :0], rests
 
     def _prepare(self, inputs: Inputs, item: Shares, item_rests: Array) -> Prepared:
         """Each line of `item_rests` ends with the rest of an item's part."""
@@ -145,8 +145,8 @@ class Scorer:
         pairwise, query = np.zeros(len(wide), np.float32), None
         if self._factors:
             pairwise = (np.square(rests[:, 2:]).sum(axis=1) - rests[:, 1]) / 2
-        if self._network and len(wide):
-            query = Shares(self._network.query_shares(query_inputs), request_of_row)
+        if self._layers and len(wide):
+            query = Shares(self._layers.query_shares(query_inputs), request_of_row)
         return Prepared(wide, pairwise, query, item, pair_inputs)
 
 

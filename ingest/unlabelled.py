@@ -13,7 +13,7 @@ from warmrank_core.examples.tapes import Tapes
 _PAGE_ROWS = 4096
 
 
-class Waiting:
+class Unlabelled:
     """Rows of the impressions tape, in pages. A page's times are read from the tape once any is due."""
 
     def __init__(self, tapes: Tapes) -> None:

@@ -26,7 +26,7 @@ class Shares(NamedTuple):
     picks: Array
 
 
-class Network:
+class Layers:
     def __init__(self, arrays: Mapping[str, Array], units: int, int8: bool) -> None:
         self._units, self._of_query, self._bias = units, arrays["first.query"], arrays["first.bias"]
         self._of_item = Graph(arrays["graph.item"].tobytes()) if "graph.item" in arrays else None

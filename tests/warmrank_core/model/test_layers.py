@@ -7,7 +7,7 @@ import onnxruntime as ort
 import pytest
 
 from trainer.export import export, int8_graph
-from warmrank_core.model.network import Network, Shares
+from warmrank_core.model.layers import Layers, Shares
 from warmrank_core.threads import ONE_THREAD, Threads
 
 ROWS = 700
@@ -45,10 +45,10 @@ def test_any_width_gives_the_stored_graphs_outputs_in_any_batches(hidden, pair_i
     whole = ort.InferenceSession(arrays["graph.int8" if int8 else "graph.float"].tobytes())
     expected = whole.run(None, {"shares": shares} | ({"pair": pair} if pair_inputs else {}))[0][:, 0]
 
-    network = Network(arrays, hidden[0], int8)
-    outputs = network.outputs(query, item, pair, ONE_THREAD)
+    layers = Layers(arrays, hidden[0], int8)
+    outputs = layers.outputs(query, item, pair, ONE_THREAD)
     # Where a processor rounds a sum otherwise, a byte may now and then be one off.
     assert np.isclose(outputs, expected, atol=1e-4).mean() > 0.99 and expected.std() > 0.01
-    assert (network.outputs(query, item, pair, Threads(3)) == outputs).all()
+    assert (layers.outputs(query, item, pair, Threads(3)) == outputs).all()
     last = [side._replace(picks=side.picks[-1:]) for side in (query, item)]
-    assert network.outputs(*last, pair[-1:], ONE_THREAD) == outputs[-1:]
+    assert layers.outputs(*last, pair[-1:], ONE_THREAD) == outputs[-1:]
