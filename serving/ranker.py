@@ -26,9 +26,11 @@ from warmrank_core.model.asker import Asker, read_profile
 from warmrank_core.model.scorer import Logits, probability
 from warmrank_core.settings import Settings
 from warmrank_core.storage.seams import Store
-from warmrank_core.threads import Threads
+from warmrank_core.threads import ONE_THREAD, Threads
 
 RETRIEVAL_LIMIT = 10
+# Unless told otherwise, shorter lists leave the second core to ingest and training.
+_LONG_LIST = 500
 _ONLY_TEXT = {str}
 # The features that a call gave to its items, by id.
 OwnFields = dict[str, Document]
@@ -57,7 +59,7 @@ class Ranker:
     ) -> None:
         self._settings, self._store, self._clock = settings, store, clock
         self._items, self._versions, self._queries = items, versions, queries
-        self._threads = Threads(settings.serving.threads)
+        self._threads = Threads(settings.serving.threads or 2)
         self.sent, self.retriever = SentFeatures(), Retriever(items, settings)
 
     async def prepare(self, request: RankRequest) -> None:
@@ -111,7 +113,10 @@ class Ranker:
 
     def score(self, loaded: Loaded, situation: Situation, rows: Array) -> Logits:
         parts, slots = loaded.cache.parts(self._items.catalogue, rows)
-        return loaded.scorer.logits_from_parts(situation, parts, slots, self._threads)
+        is_spread = self._settings.serving.threads or len(rows) > _LONG_LIST
+        return loaded.scorer.logits_from_parts(
+            situation, parts, slots, self._threads if is_spread else ONE_THREAD
+        )
 
     def _retrieved(self, request: RankRequest, asker: Asker, loaded: Loaded | None) -> list[RankedItem]:
         learned, limit, ids = None, request.limit or RETRIEVAL_LIMIT, self._items.catalogue.ids

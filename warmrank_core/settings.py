@@ -146,7 +146,7 @@ class ServingSettings(Section, frozen=True):
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8080
     workers: Count = 1
-    threads: Count = 1
+    threads: Count | None = None
     cache_mb: Count = 1024
     int8: bool = True
     token: str | None = None

@@ -93,15 +93,14 @@ def timed_ms(call: Callable, arguments: list) -> np.ndarray:
 
 def over_http(cache: Path) -> None:
     settings = trained_home(cache, "paper", ROWS)
-    servers = {
-        "Warmrank": (settings, *WARMRANK, "serve"),
-        "Warmrank, float": (with_overrides(settings, {"serving": {"int8": False}}), *WARMRANK, "serve"),
-        "Warmrank, two threads": (with_overrides(settings, {"serving": {"threads": 2}}), *WARMRANK, "serve"),
-        **{
-            f"Whole network, {it}": (settings, sys.executable, "-m", "benchmarks.speed.whole_network", it)
-            for it in ENGINES[:2]
-        },
-    }
+    servers = {"Warmrank, default settings": (settings, *WARMRANK, "serve")}
+    for threads, on in ((1, "one thread"), (2, "two threads")):
+        for name, int8 in (("int8", True), ("float", False)):
+            its_settings = with_overrides(settings, {"serving": {"int8": int8, "threads": threads}})
+            servers[f"Warmrank, {name}, {on}"] = its_settings, *WARMRANK, "serve"
+        for engine in ENGINES[:2]:
+            command = sys.executable, "-m", "benchmarks.speed.whole_network", engine
+            servers[f"Whole network, {engine}, {on}"] = its_settings, *command
     calls, rows = {200: bodies(200, 500), 1000: bodies(1000, 150)}, []
     for name, (its_settings, *command) in servers.items():
         with started(its_settings, *command) as (client, _), keep_alive(client) as call:
@@ -146,8 +145,8 @@ def other_calls(cache: Path) -> None:
 
 
 def scoring(cache: Path) -> None:
-    """From a request's situation to its logits: encoding, both tables and the network."""
-    settings, rows = trained_home(cache, "paper", ROWS), []
+    """From a request's situation to its logits: encoding, both tables and the network, on one thread."""
+    settings, rows = trained_home(cache, "paper", ROWS, serving={"threads": 1}), []
     scorers: dict[str, Callable] = {}
     for name, int8 in (("Warmrank", True), ("Warmrank, float", False)):
         replica = Replica(with_overrides(settings, {"serving": {"int8": int8}}))

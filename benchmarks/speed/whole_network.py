@@ -25,7 +25,7 @@ ENGINES = ("ONNX Runtime, float", "ONNX Runtime, int8", "tf.function")
 
 
 class WholeNetwork:
-    def __init__(self, dense: dict[str, np.ndarray], engine: str) -> None:
+    def __init__(self, dense: dict[str, np.ndarray], engine: str, threads: int) -> None:
         first = np.vstack([dense[f"first.{side}"] for side in SIDES]), dense["first.bias"]
         later = [
             (dense[f"layer{n}.weights"], dense[f"layer{n}.bias"])
@@ -33,6 +33,7 @@ class WholeNetwork:
             if f"layer{n}.bias" in dense
         ]
         self._layers, self._output, self._engine = [first, *later], dense["output"], engine
+        self._threads = threads
         self._run: Callable[[np.ndarray], np.ndarray] | None = None
 
     def logits(self, scorer: Scorer, situation) -> Logits:
@@ -65,7 +66,7 @@ class WholeNetwork:
             ir_version=8,
         )
         options = ort.SessionOptions()
-        options.intra_op_num_threads = 1
+        options.intra_op_num_threads = self._threads
         with tempfile.TemporaryDirectory() as folder:
             save(model, path := Path(folder, "model.onnx"))
             if "int8" in self._engine:
@@ -84,7 +85,7 @@ class WholeNetwork:
     def _in_tensorflow(self, width: int) -> Callable[[np.ndarray], np.ndarray]:
         from trainer.tensorflow_setup import load_tensorflow
 
-        load_tensorflow(1)
+        load_tensorflow(self._threads)
         import tensorflow as tf
 
         def network(values):
@@ -107,7 +108,7 @@ class _Once(CalibrationDataReader):
 def whole_network_of(settings, engine: str) -> WholeNetwork:
     files = open_files(settings)
     state = Registry(files).state()
-    return WholeNetwork(load_model(files, state.folders[state.live]).dense, engine)
+    return WholeNetwork(load_model(files, state.folders[state.live]).dense, engine, settings.serving.threads)
 
 
 if __name__ == "__main__":
