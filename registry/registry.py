@@ -1,7 +1,9 @@
 """The journal of decisions. What is live is read from its last entry, so a promotion is one atomic step."""
 
+import math
 import os
 import threading
+from bisect import bisect_left
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -20,8 +22,9 @@ class Registry:
         self.files = files
         self._journal = Journal(files, "decisions", Decision)
         self._records: dict[int, tuple[int, dict[str, object]]] = {}
-        self._results: list[Result] = []
-        self._read_to = 0
+        self._results: dict[int, Result] = {}
+        # The journal has been read from this version's entry on, as far as this entry.
+        self._read_from, self._read_to = math.inf, 0
         self._lock = threading.Lock()
 
     def last(self) -> tuple[int, Decision | None]:
@@ -49,24 +52,26 @@ class Registry:
 
     def version(self, number: int) -> Version:
         """A version's record, with what later decisions made of it."""
-        self._catch_up()
-        if number not in self._records:
-            known = f"the last is {max(self._records)}" if self._records else "there is none yet"
-            raise NotFoundError(f"there is no version {number}; {known}")
-        entry, changes = self._records[number]
+        with self._lock:
+            self._catch_up(number)
+            if number not in self._records:
+                known = f"the last is {last}" if (last := self.state().last_version) else "there is none yet"
+                raise NotFoundError(f"there is no version {number}; {known}")
+            entry, changes = self._records[number][0], dict(self._records[number][1])
         record = self._journal.read(entry).record
         assert record is not None
         return replace(record, **changes)
 
     def versions(self, last: int | None = None) -> list[Version]:
         """Oldest first."""
-        self._catch_up()
-        return [self.version(number) for number in sorted(self._records)[-last if last else 0 :]]
+        newest = self.state().last_version
+        return [self.version(number) for number in range(1, newest + 1)[-last if last else 0 :]]
 
     def results(self) -> list[Result]:
         """Of the experiments that have stopped, oldest first."""
-        self._catch_up()
-        return list(self._results)
+        with self._lock:
+            self._catch_up(0)
+            return [self._results[entry] for entry in sorted(self._results)]
 
     def new_folder(self) -> str:
         return f"{VERSIONS}/{now_us():017d}-{os.urandom(4).hex()}"
@@ -83,15 +88,24 @@ class Registry:
             if file.modified_us < older_than_us and "/".join(file.name.split("/")[:2]) not in kept:
                 self.files.delete(file.name)
 
-    def _catch_up(self) -> None:
-        with self._lock:
-            for decision in self.decisions(self._read_to):
-                self._read_to += 1
-                if decision.record:
-                    self._records[decision.record.version] = (self._read_to, {})
-                if decision.result:
-                    self._results.append(decision.result)
-                if decision.kind == "overridden" and decision.version:
-                    self._records[decision.version][1].update(status="promoted", rolled_back=False)
-                for version in decision.withdrawn:
-                    self._records[version][1].update(rolled_back=True)
+    def _catch_up(self, from_version: int) -> None:
+        """Each run is a new process and asks for recent versions only, so it never reads the whole past."""
+        last = self.last()[0]
+        if from_version < self._read_from:
+            self._read_to = bisect_left(
+                range(1, last + 1),
+                from_version,
+                key=lambda entry: self._journal.read(entry).state.last_version,
+            )
+            self._read_from = from_version
+        while self._read_to < last:
+            decision = self._journal.read(self._read_to + 1)
+            self._read_to += 1
+            if decision.record:
+                self._records[decision.record.version] = (self._read_to, {})
+            if decision.result:
+                self._results[self._read_to] = decision.result
+            if decision.kind == "overridden" and decision.version in self._records:
+                self._records[decision.version][1].update(status="promoted", rolled_back=False)
+            for version in self._records.keys() & decision.withdrawn:
+                self._records[version][1].update(rolled_back=True)
