@@ -47,12 +47,12 @@ def waited(state: State, name: str, lineage: Lineage, reason: str, now_us: int) 
     return Decision("waited", now_us, reason, _with_lineage(state, name, lineage))
 
 
-def overridden(state: State, record: Version, settings: Settings, now_us: int, reason: str = "") -> Decision:
+def overridden(state: State, record: Version, settings: Settings, now_us: int) -> Decision:
     """Make a version live, and the parent of the next, whatever the gate said."""
     require_folder(state, record.version)
     after = _with_lineage(_without_canary(state), MAIN, _with_parent(state.lineage(), record, now_us))
     after = pruned(_with_live(after, record.version, now_us), settings)
-    return Decision("overridden", now_us, reason or "promoted by an operator", after, record.version)
+    return Decision("overridden", now_us, "promoted by an operator", after, record.version)
 
 
 def rolled_back(
@@ -88,7 +88,7 @@ def rolled_back(
     after = _with_lineage(_without_canary(state), MAIN, lineage)
     after = with_set_aside(after, SetAside(record.progress.until_us + 1, until_us, reason), settings)
     after = pruned(_with_live(after, target, now_us), settings)
-    return Decision("rolled back", now_us, reason, after, target, withdrawn=withdrawn)
+    return Decision("rolled back", now_us, reason + _arms_left(after), after, target, withdrawn=withdrawn)
 
 
 def canary_passed(state: State, settings: Settings, now_us: int, reason: str) -> Decision:
@@ -120,9 +120,8 @@ def pinned(state: State, version: int | None, now_us: int) -> Decision:
         raise WarmrankError("there is no live version to pin")
     require_folder(state, version)
     after = replace(_with_live(_without_canary(state), version, now_us), pinned=True)
-    return Decision(
-        "pinned", now_us, "training goes on, but nothing else is served until `unpin`", after, version
-    )
+    reason = "training goes on, but no other version goes live until `unpin`" + _arms_left(after)
+    return Decision("pinned", now_us, reason, after, version)
 
 
 def unpinned(state: State, settings: Settings, now_us: int) -> Decision:
@@ -167,6 +166,10 @@ def pruned(state: State, settings: Settings) -> State:
     return replace(
         state, lineages=lineages, folders={v: folder for v, folder in state.folders.items() if v in needed}
     )
+
+
+def _arms_left(state: State) -> str:
+    return f"; the experiment {state.experiment.name} still serves its arms" if state.experiment else ""
 
 
 def _before_live(state: State) -> int:

@@ -14,7 +14,7 @@ from registry.runs import Outcome, Request
 from registry.status import Status, read_status
 from serving.orders import Orders, parse_span, remains_of_a_forgotten_user
 from warmrank_core.clock import now_us
-from warmrank_core.errors import NotFoundError, NotRunningError
+from warmrank_core.errors import NotFoundError, NotRunningError, UnavailableError
 from warmrank_core.examples.manifest import Manifest, Order, manifests
 from warmrank_core.heartbeat import reports
 from warmrank_core.settings import Settings
@@ -188,6 +188,11 @@ class Operations:
         """Record the result, and serve the live version to everyone. A canary is rolled back."""
 
         def stopped(state: State) -> Decision:
+            if not experiments.running(state).canary and self._scoreboard.is_rebuilding:
+                raise UnavailableError(
+                    "the examples are being rebuilt, so the result would be incomplete; "
+                    "stop it once `warmrank status` no longer says so"
+                )
             result = self._scoreboard.result(state)
             return experiments.stopped(state, result, self.registry.version, self.settings, now_us())
 

@@ -79,11 +79,15 @@ class Versions:
                 if found := await self._get(state, version, 1.0):
                     live = found
                     break
-            arms = {arm.name: await self._get(state, state.version_of(arm), arm.share) for arm in running}
+            held, arms = {live.version: live} if live else {}, dict[str, Loaded]()
+            for arm in running:
+                version = state.version_of(arm)
+                if found := held.get(version or 0) or await self._get(state, version, arm.share):
+                    arms[arm.name] = held[found.version] = found
             if live is not self.live and live:
                 logger.info("serving version %d", live.version, extra={"version": live.version})
             replaced = [self.loaded]
-            self.live, self._arms, self._state = live, {name: it for name, it in arms.items() if it}, state
+            self.live, self._arms, self._state = live, arms, state
             # Unmapping a large version takes too long for the event loop.
             await asyncio.to_thread(replaced.clear)
             await asyncio.to_thread(give_back_freed_memory)

@@ -10,6 +10,7 @@ from registry.results import Scoreboard
 from serving.operations import Operations
 from tests.pipeline import Pipeline, action, at, impression, query
 from warmrank.cli import warmrank
+from warmrank_core.errors import UnavailableError
 from warmrank_core.keys import key_of
 
 LIVE = State(
@@ -98,6 +99,11 @@ def test_only_one_runs_at_a_time(command):
     assert "x is still running" in str(command("start y 1=1%").exception)
 
 
+def test_a_pin_says_that_the_arms_go_on(operations):
+    operations.experiment_start("x", {"1": 0.5})
+    assert "the experiment x still serves its arms" in operations.pin().summary
+
+
 def test_it_counts_its_own_labelled_examples_by_user(pipeline, operations):
     pipeline.land(visit("earlier", 0, "1", "u0", "a"), 1).drain(10)
     operations.experiment_start("x", {"1": 0.5})
@@ -124,6 +130,8 @@ def test_revisions_and_rebuilds_are_followed(pipeline, operations):
 
     pipeline.order("forget", user_key=int(key_of("u3"))).step()
     assert (counted(operations.experiment())["1"], pipeline.manifest.rebuilding) == ((10, 160, 41), True)
+    with pytest.raises(UnavailableError, match="being rebuilt"):
+        Operations(pipeline.settings).experiment_stop()
     pipeline.drain(400)
     assert counted(operations.experiment())["1"] == (9, 144, 36)
     assert Scoreboard(pipeline.files).result(operations.registry.state()) == operations.experiment()

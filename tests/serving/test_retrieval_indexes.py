@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from registry.registry import Registry
 from registry.runs import Request
 from serving.messages import RankRequest
+from serving.operations import Operations
 from serving.replica import Replica
 from serving.retrieval.filters import Filter
 from serving.retrieval.retriever import Learned
@@ -159,6 +160,14 @@ def test_a_server_that_gets_no_retrieval_calls_loads_no_indexes(trained, tmp_pat
     rank(replica, items=APPS[:5])
     asyncio.run(replica.versions.refresh_indexes())
     assert replica.versions.live.indexes is None
+
+
+def test_an_arm_of_the_live_version_shares_it_and_its_indexes_with_the_control(trained, tmp_path):
+    pipeline = copy_of(trained, tmp_path)
+    Operations(pipeline.settings).experiment_start("same", {"1": 0.5})
+    rank(replica := replica_of(pipeline))
+    served = [replica.versions.for_unit(f"u{user}") for user in range(30)]
+    assert {arm for loaded, arm in served if loaded.indexes} == {"control", "1"}
 
 
 def test_a_new_version_uses_the_previous_indexes_until_its_own_appear(trained, tmp_path):
