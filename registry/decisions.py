@@ -146,6 +146,12 @@ def with_set_aside(state: State, span: SetAside, settings: Settings) -> State:
     return replace(state, set_aside=(*(kept for kept in state.set_aside if kept.to_us > expired_us), span))
 
 
+def rollback_targets(state: State) -> tuple[int, ...]:
+    """The versions that were promoted before the live one and are still kept, oldest first."""
+    promoted = state.lineage().promoted
+    return promoted[: promoted.index(state.live)] if state.live in promoted else ()
+
+
 def require_folder(state: State, version: int) -> None:
     if version not in state.folders:
         kept = ", ".join(map(str, sorted(state.folders))) or "none"
@@ -173,9 +179,8 @@ def _arms_left(state: State) -> str:
 
 
 def _before_live(state: State) -> int:
-    promoted = state.lineage().promoted
-    if state.live in promoted[1:]:
-        return promoted[promoted.index(state.live) - 1]
+    if targets := rollback_targets(state):
+        return targets[-1]
     hint = "; see `warmrank unpin` and `warmrank pin`" if state.pinned else ""
     raise WarmrankError(f"there is no earlier version to go back to{hint}")
 

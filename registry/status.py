@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from registry.decisions import rollback_targets
 from registry.records import Experiment, SetAside, State
 from registry.registry import Registry
 from warmrank_core.clock import duration, iso, to_us
@@ -18,6 +19,7 @@ class Status(Struct, kw_only=True):
     live_since_us: int | None
     pinned: bool
     last_version: int
+    rollback_targets: tuple[int, ...]
     examples: int
     positives: int
     requests: int
@@ -79,6 +81,7 @@ def read_status(
         live_since_us=state.live_since_us if state.live else None,
         pinned=state.pinned,
         last_version=state.last_version,
+        rollback_targets=rollback_targets(state),
         examples=totals.examples,
         positives=totals.positives,
         requests=totals.requests,

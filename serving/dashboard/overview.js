@@ -4,7 +4,7 @@ import { tokenOf } from "./api.js";
 import { html, notice, pill, show, title } from "./dom.js";
 import { compact, count, duration, percent, tenths } from "./format.js";
 import { sparkline } from "./marks.js";
-import { rollbackButton, rollbackTargets } from "./rollback.js";
+import { rollbackButton } from "./rollback.js";
 
 export function showOverview(feed) {
   const { status } = feed;
@@ -56,7 +56,7 @@ function tile(name, value, unit, beside, note) {
 
 function tiles({ status, latency, versions, samples }) {
   const { live_version: live, now_us } = status;
-  const target = rollbackTargets(versions, live).at(-1);
+  const target = status.rollback_targets.at(-1);
   const labelled = status.examples ? `${percent(status.positives / status.examples)} positive` : "none labelled";
   const pending = status.pending_examples > 0 && `, ${compact(status.pending_examples)} pending`;
   const due = status.next_due_us > now_us + 1e6 && `; next due in ${duration(status.next_due_us - now_us)}`;

@@ -3,12 +3,6 @@
 import { keepToken, needsToken, post } from "./api.js";
 import { byId, html, show } from "./dom.js";
 
-/** Oldest first. The server has the last word, since it prunes old versions. */
-export const rollbackTargets = (versions, live) =>
-  versions
-    .filter((it) => it.version < live && it.status === "promoted" && !it.rolled_back && it.lineage === "main")
-    .map((it) => it.version);
-
 export const rollbackButton = (version, text) => html("button.end", { "data-rollback": version }, text);
 
 export function offerRollback(onDone) {

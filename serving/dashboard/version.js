@@ -3,7 +3,7 @@
 import { byId, html, pill, show, table, title } from "./dom.js";
 import { count, decimal, duration, signed } from "./format.js";
 import { bar, signedBar } from "./marks.js";
-import { rollbackButton, rollbackTargets } from "./rollback.js";
+import { rollbackButton } from "./rollback.js";
 
 const OUTCOMES = { false: ["bad", "✕", "failed"], null: ["wait", "…", "unclear"], true: ["good", "✓", "passed"] };
 const SLICE = /^slice: .*/s;
@@ -26,7 +26,7 @@ export function showVersion({ versions, status }, version) {
       pill(...standing(record)),
       isLive && pill("good", "live"),
       record.lineage !== "main" && pill("cool", `variant ${record.lineage}`),
-      rollbackTargets(versions, status.live_version).includes(version) && rollbackButton(version, "Roll back to this…")),
+      status.rollback_targets.includes(version) && rollbackButton(version, "Roll back to this…")),
     html("p.sentence", record.reason),
     html("p.note",
       `${origin}, on ${count(record.trained_on.examples)} examples in ${record.seconds.toFixed(1)} s, and judged on ` +
