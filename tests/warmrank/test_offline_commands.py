@@ -9,6 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from warmrank.cli import warmrank
+from warmrank.tables.predictor import load_predictor
 from warmrank_core.errors import WarmrankError
 from warmrank_core.measures.quality import ndcg
 
@@ -63,6 +64,31 @@ def test_fit_scores_two_classes_in_the_test_files_order_and_predict_agrees():
     Path("odd.csv").write_text("size,colour,y\n1,red,yes\n2,red,maybe\n")
     with pytest.raises(WarmrankError, match='row 2: the label "maybe" is not one of those trained on'):
         run("predict", "m", "odd.csv", "p.parquet")
+
+    Path("gaps.csv").write_text("size,colour,y\n1,red,yes\n2,red,\n")
+    run("predict", "m", "gaps.csv", "p.parquet")
+    assert pq.read_table("p.parquet")["label"].to_pylist() == [1, None]
+    with pytest.raises(WarmrankError, match="line 3.*the label y is missing"):
+        load_predictor(Path("m")).predict("gaps.csv", needs_labels=True)
+
+
+def test_predict_spells_a_category_as_training_did_whatever_else_the_file_holds():
+    cells = [("True", "True", "1.0", "1"), ("False", "False", "2.5", "2"), ("Unknown", "True", "1.0", "3")]
+    lines = [
+        "mixed,flag,size_code,shop_id,y",
+        *(",".join([*cells[n % 3], str(n % 3 % 2)]) for n in range(300)),
+    ]
+    Path("train.csv").write_text("\n".join(lines))
+    run("fit", "train.csv", "--label", "y", "--type", "size_code=category", "--save", "m")
+
+    def first_score(*rows):
+        Path("new.csv").write_text("\n".join(["mixed,flag,size_code,shop_id", *rows]))
+        return load_predictor(Path("m")).predict("new.csv")["score"][0].as_py()
+
+    expected = first_score(*map(",".join, cells))
+    assert first_score("True,True,1.0,1") == expected
+    assert first_score("True,TRUE,1.0,1.0", "x,maybe,x,2.5") == expected
+    assert first_score("x,True,1.0,1") != expected
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,8 @@ _CODE_NAME = re.compile(
     r"(?:^|[\W_])(?:ids?|codes?|zip\d?|zipcode|postcode|postal|plz|sku|ean|upc|gtin|isbn|key|hash|phone|type"
     r"|category|cat|(?:user|item|product|category|shop|store|brand|site|session|ad|campaign|movie)id)$"
 )
-_WHOLE_FLOAT = re.compile(r"-?\d+\.0")
+FLAGS = ("true", "false")
+WHOLE_FLOAT = re.compile(r"-?\d+\.0")
 # A few words among numbers are faults in a number column; more make it a category.
 _MAX_STRAY_SHARE = 0.02
 _SURELY_WORDS = 1000
@@ -52,8 +53,8 @@ class _Evidence:
         if len(self.values) <= _MAX_CODES:
             self.values.update(cell[:10] for cell in counts)
         self.quoted |= name in block.quoted and bool(counts)
-        self.all_flags = self.all_flags and all(cell.lower() in ("true", "false") for cell in counts)
-        self.all_whole_floats = self.all_whole_floats and all(map(_WHOLE_FLOAT.fullmatch, counts))
+        self.all_flags = self.all_flags and all(cell.lower() in FLAGS for cell in counts)
+        self.all_whole_floats = self.all_whole_floats and all(map(WHOLE_FLOAT.fullmatch, counts))
         self.lists += sum(
             count for cell, count in counts.items() if "|" in cell or (cell[0] == "[" and _is_list(cell))
         )

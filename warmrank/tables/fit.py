@@ -37,7 +37,8 @@ def fit(path: str, settings: Settings, positive: str | None, advance: Advance) -
     if len(rows) < _MIN_ROWS:
         raise WarmrankError(f"{path} has {len(rows)} rows; at least {_MIN_ROWS} are needed")
 
-    task = Task(settings.files, table.types, _classes(label, table.types[label], values, positive))
+    classes = _classes(label, table.types[label], values, positive)
+    task = Task(settings.files, table.types, classes, as_written=sorted(table.as_written))
     loss: Loss = "logistic" if task.classes else "squared"
     if task.classes:
         texts = np.array(list(map(as_text, values)))

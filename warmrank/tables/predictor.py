@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from warmrank.logs.flat import read_flat
 from warmrank_core.arrays import Array
@@ -28,6 +29,8 @@ class Task(msgspec.Struct):
     classes: list[str]
     mean: float = 0.0
     spread: float = 1.0
+    # As `FlatTable` has it. Without it, each file decides how its categories are spelt.
+    as_written: list[str] | None = None
 
     @property
     def scored_classes(self) -> list[str]:
@@ -48,12 +51,12 @@ class Predictor(NamedTuple):
         """In the file's order: `label` if it has one, `score`, and for classes `prediction`."""
         task, scorers = self.task, list(map(Scorer, self.artefacts))
         label = task.options.label or ""
-        table = read_flat(path, task.options, like=task.types)
+        table = read_flat(path, task.options, task.types, task.as_written, needs_labels)
         if needs_labels and label not in table.types:
             raise WarmrankError(f"{path} has no column {label} to test against")
         labels, chunks = [], [np.zeros((0, len(scorers)))]
         for rows in table.rows:
-            labels += [row.pop(label) for row in rows] if label in table.types else []
+            labels += [row.pop(label, None) for row in rows] if label in table.types else []
             situation = flat_situation(rows)
             chunks.append(np.column_stack([scorer.logits(situation).total for scorer in scorers]))
         columns = {"label": self._labels(labels, path)} if label in table.types else {}
@@ -62,14 +65,15 @@ class Predictor(NamedTuple):
     def _labels(self, values: list[Any], path: str) -> Any:
         classes = self.task.classes
         if not classes:
-            return np.array(values, float)
-        texts = list(map(as_text, values))
-        if unknown := set(texts) - set(classes):
+            return pa.array(values, pa.float64())
+        texts = [None if value is None else as_text(value) for value in values]
+        if unknown := set(texts) - {*classes, None}:
             row = next(number for number, text in enumerate(texts) if text in unknown)
             raise WarmrankError(
                 f'{path} row {row + 1}: the label "{texts[row]}" is not one of those trained on, {classes}'
             )
-        return np.array([text == classes[1] for text in texts], np.int8) if len(classes) == 2 else texts
+        labels = pa.array(texts, pa.string())
+        return pc.equal(labels, classes[1]).cast(pa.int8()) if len(classes) == 2 else labels
 
     def _scores(self, logits: Array) -> dict[str, Any]:
         task = self.task
