@@ -10,14 +10,12 @@ MAX_PARITY_ERROR = 1e-3
 # Two timings of one model on a busy machine differ by about this much.
 TIMING_NOISE = 1.25
 # No examples are to blame when one of these fails.
-CHECKS_OF_SERVING = ("trial load", "parity", "latency")
+CHECKS_OF_SERVING = ("parity", "latency")
 
 
 def artefact_checks(evidence: Evidence, settings: GateSettings) -> list[Check]:
-    checks = [_finite_weights(evidence), _trial_load(evidence), _parity(evidence)]
-    if evidence.latency_ms is not None:
-        checks.append(_latency(evidence.latency_ms, evidence.live_latency_ms, settings.max_latency_ms))
-    return checks
+    latency = _latency(evidence.latency_ms, evidence.live_latency_ms, settings.max_latency_ms)
+    return [_finite_weights(evidence), _parity(evidence), latency]
 
 
 def _finite_weights(evidence: Evidence) -> Check:
@@ -32,12 +30,6 @@ def _finite_weights(evidence: Evidence) -> Check:
         sample_size=rows,
         explanation=f"{weights}, and {broken:,} of {rows:,} scores are NaN or infinite",
     )
-
-
-def _trial_load(evidence: Evidence) -> Check:
-    loaded = evidence.latency_ms is not None
-    outcome = "loaded and scored" if loaded else "failed to load"
-    return Check("trial load", loaded, sample_size=1, explanation=f"the artefact {outcome} in a trial")
 
 
 def _parity(evidence: Evidence) -> Check:

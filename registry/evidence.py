@@ -30,8 +30,8 @@ class Evidence:
     weights_finite: bool
     # The largest difference in logits between the trainer and the float artefact.
     parity_error: float
-    # CPU time to score 200 candidates in a trial load; None if the artefact did not load.
-    latency_ms: float | None
+    # CPU time to score 200 candidates.
+    latency_ms: float
     live_latency_ms: float | None = None
 
     # How many earlier looks at this data ended in "wait".

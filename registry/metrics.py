@@ -59,8 +59,8 @@ def trainer_metrics(report: RoleReport, registry: Registry) -> Iterator[Metric]:
     yield _failing(report.errors)
     yield gauge("trainer_training", "1 while it leads a run", (report.activity or "").startswith("training"))
     yield gauge("trainer_last_version", "The latest version, promoted or not", state.last_version)
-    yield gauge("trainer_rejections", "Rejections since the last promotion", state.lineage().rejections)
-    yield gauge("trainer_waits", "Unclear looks by the gate since then", state.lineage().waits)
+    yield gauge("trainer_rejections", "Rejections in a row; a second clears it", state.lineage().rejections)
+    yield gauge("trainer_waits", "Unclear looks by the gate since its last verdict", state.lineage().waits)
     if state.last_version:
         record = registry.version(state.last_version)
         yield gauge("trainer_run_seconds", "How long the latest version took", record.seconds)

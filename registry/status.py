@@ -19,7 +19,7 @@ class Status(Struct, kw_only=True):
     live_since_us: int | None
     pinned: bool
     last_version: int
-    rollback_targets: tuple[int, ...]
+    rollback_targets: tuple[int, ...] = ()
     examples: int
     positives: int
     requests: int

@@ -190,8 +190,7 @@ class Operations:
         def stopped(state: State) -> Decision:
             if not experiments.running(state).canary and self._scoreboard.is_rebuilding:
                 raise UnavailableError(
-                    "the examples are being rebuilt, so the result would be incomplete; "
-                    "stop it once `warmrank status` no longer says so"
+                    "the examples are being rebuilt, so the result would be incomplete; try again after that"
                 )
             result = self._scoreboard.result(state)
             return experiments.stopped(state, result, self.registry.version, self.settings, now_us())

@@ -55,7 +55,7 @@ def remains_of_a_forgotten_user(registry: Registry, settings: Settings) -> list[
     remains = ["a 64-bit hash of the id, by which events that name the user are dropped from now on"]
     if kept := ", ".join(map(str, sorted(registry.state().folders))):
         remains.append(
-            f"weights under that hash in versions {kept}, unused from now on, until those are pruned"
+            f"weights under that hash in versions {kept}, which count whenever one of those is served"
         )
         remains.append("what the user's examples taught the weights that all users share")
     if settings.kafka.bootstrap_servers:

@@ -45,8 +45,8 @@ def versions(records: list[Version], live: int | None) -> str:
         loss, other = record.quality.log_loss, record.baseline_quality and record.baseline_quality.log_loss
         rows.append(
             (
-                record.version,
-                record.parent,
+                str(record.version),
+                record.parent and str(record.parent),
                 _standing(record) + (", live" if record.version == live else ""),
                 iso(record.created_us),
                 record.trained_on.examples,
@@ -136,7 +136,17 @@ def result(of: Result) -> str:
     for arm in of.arms:
         share, rate = f"{100 * arm.share:g}%", None if arm.rate is None else f"{arm.rate:.2%}"
         counted = (arm.users, arm.examples, arm.positives)
-        rows.append((arm.name, arm.version, share, *counted, rate, interval(arm.lift, "+.1%"), arm.verdict))
+        rows.append(
+            (
+                arm.name,
+                arm.version and str(arm.version),
+                share,
+                *counted,
+                rate,
+                interval(arm.lift, "+.1%"),
+                arm.verdict,
+            )
+        )
     warning = f"\nWARNING: {of.split_warning}" if of.split_warning else ""
     return f"{of.name}, from {iso(of.started_us)} {stopped}\n{table(rows, '  ')}{warning}"
 

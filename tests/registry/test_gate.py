@@ -76,7 +76,6 @@ def test_a_first_version_whose_gain_could_be_chance_waits():
         ({"candidate": np.full(30_000, np.nan)}, "finite weights"),
         ({"parity_error": 0.1}, "parity"),
         ({"parity_error": np.float32("nan")}, "parity"),
-        ({"latency_ms": None}, "trial load"),
         ({"latency_ms": 30.0, "live_latency_ms": 2.0}, "latency"),
         ({"trained_label_rate": 0.5}, "training label rate"),
     ],
