@@ -10,7 +10,7 @@ from registry.experiments import running
 from registry.records import CONTROL, ArmResult, Experiment, Result, State
 from warmrank_core.arrays import Array, factorise, last_of_each, position_in, with_room
 from warmrank_core.columns import to_numpy
-from warmrank_core.examples.manifest import Manifest, manifests
+from warmrank_core.examples.manifest import Manifest, latest, manifests
 from warmrank_core.examples.tapes import Tapes
 from warmrank_core.keys import NO_KEY
 from warmrank_core.measures.sequential import UserTotals, analyse
@@ -33,13 +33,13 @@ class Scoreboard:
 
     @property
     def is_rebuilding(self) -> bool:
-        return self._manifest().rebuilding
+        return latest(self._manifests).rebuilding
 
     def result(self, state: State) -> Result:
         """In mid-rebuild the tapes describe the past, so the result stays as it last was."""
         experiment = running(state)
         with self._lock:
-            manifest, tally = self._manifest(), self._tally
+            manifest, tally = latest(self._manifests), self._tally
             if tally is None or tally.experiment != experiment:
                 tally = _Tally(experiment, manifest)
             if not manifest.rebuilding:
@@ -59,9 +59,6 @@ class Scoreboard:
             for what, it in zip(served, [found.control, *found.arms], strict=True)
         )
         return Result(experiment.name, experiment.canary, experiment.started_us, arms, found.split_warning)
-
-    def _manifest(self) -> Manifest:
-        return self._manifests.head()[1] or Manifest()
 
 
 class _Tally:

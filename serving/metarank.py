@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from serving.messages import Ranking, RankRequest, Receipt
-from warmrank_core.events.contract import Features, Items, MetarankFields, OptionalId
+from warmrank_core.events.contract import Items, MetarankFields, OptionalId, as_features
 
 
 class _RankingEvent(msgspec.Struct):
@@ -19,7 +19,7 @@ RANKING = msgspec.json.Decoder(_RankingEvent)
 
 
 def rank_request(event: _RankingEvent) -> RankRequest:
-    features: Features = {field.name: field.value for field in event.fields or ()}
+    features = as_features(event.fields or [])
     return RankRequest(user_id=event.user, features=features or None, items=event.items, request_id=event.id)
 
 

@@ -15,7 +15,7 @@ from registry.status import Status, read_status
 from serving.orders import Orders, parse_span, remains_of_a_forgotten_user
 from warmrank_core.clock import now_us
 from warmrank_core.errors import NotFoundError, NotRunningError, UnavailableError
-from warmrank_core.examples.manifest import Manifest, Order, manifests
+from warmrank_core.examples.manifest import Cause, Order, latest, manifests
 from warmrank_core.heartbeat import reports
 from warmrank_core.settings import Settings
 from warmrank_core.storage.backends import open_files, open_store
@@ -23,7 +23,6 @@ from warmrank_core.storage.backends import open_files, open_store
 if TYPE_CHECKING:
     from registry.results import Scoreboard
 
-Cause = Literal["duplicate", "outside_window", "unmatched", "refused", "excluded"]
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
@@ -75,7 +74,7 @@ class Operations:
     @_reads
     def status(self) -> Status:
         """Health, the ledger, and what is being waited for."""
-        return read_status(self._manifest(), self.registry, self.store, self.settings, now_us())
+        return read_status(latest(self._manifests), self.registry, self.store, self.settings, now_us())
 
     @_reads
     def versions(self, last: int | None = None) -> list[Version]:
@@ -222,7 +221,7 @@ class Operations:
     @_reads
     def order_done(self, order: int, since_us: int | None = None) -> float:
         """The share of an order that ingest has carried out."""
-        share = self._orders.share_done(order, since_us, self._manifest(), now_us())
+        share = self._orders.share_done(order, since_us, latest(self._manifests), now_us())
         if share < 1:
             self._require_role("ingest")
         return share
@@ -239,7 +238,7 @@ class Operations:
         return Scoreboard(self.files)
 
     def _frontier_us(self) -> int:
-        manifest = self._manifest()
+        manifest = latest(self._manifests)
         return max(manifest.frontier_us, manifest.rebuild_until_us)
 
     def _verify(self, version: int | None) -> None:
@@ -251,9 +250,6 @@ class Operations:
     def _require_role(self, role: str) -> None:
         if all(report.role != role for report in reports(self.store)):
             raise NotRunningError(f"no {role} is running; start it with `warmrank up`")
-
-    def _manifest(self) -> Manifest:
-        return self._manifests.head()[1] or Manifest()
 
 
 def _decided(number: int, decision: Decision) -> Decided:

@@ -22,7 +22,7 @@ from trainer.process import WorkerProcess
 from trainer.webhook import Webhook
 from warmrank_core.clock import now_us, to_us
 from warmrank_core.errors import UnavailableError, WarmrankError
-from warmrank_core.examples.manifest import Manifest, manifests
+from warmrank_core.examples.manifest import latest, manifests
 from warmrank_core.examples.reader import open_tapes
 from warmrank_core.heartbeat import Heartbeat
 from warmrank_core.role_log import reporting_failure
@@ -165,7 +165,7 @@ class TrainerRole:
     def _watch_for_stall(self) -> None:
         with reporting_failure(self._heartbeat.report, "watching for a stall"):
             if self._webhook and self._heartbeat.holds_lease:
-                manifest = self._manifests.head()[1] or Manifest()
+                manifest = latest(self._manifests)
                 self._webhook.watch(
                     read_status(manifest, self._registry, self._store, self._settings, now_us())
                 )

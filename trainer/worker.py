@@ -3,7 +3,6 @@
 import importlib
 import os
 import sys
-import threading
 from contextlib import nullcontext
 
 import msgspec
@@ -18,6 +17,7 @@ from warmrank_core.clock import now_us
 from warmrank_core.errors import WarmrankError
 from warmrank_core.examples.reader import open_tapes
 from warmrank_core.load_settings import load_settings
+from warmrank_core.orphans import when_input_closes
 from warmrank_core.settings import Settings
 from warmrank_core.storage.backends import open_files, open_store
 
@@ -57,11 +57,6 @@ def do(job: Job, settings: Settings) -> Outcome:
     return Outcome("learned", "its portion of the run")
 
 
-def _exit_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(1)
-
-
 def main() -> None:
     settings = load_settings()
     load_tensorflow(settings.trainer.threads, settings.model.hidden)
@@ -69,7 +64,7 @@ def main() -> None:
         importlib.import_module(module)
     if not (line := sys.stdin.readline()):
         os._exit(0)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    when_input_closes(lambda: os._exit(1))
     try:
         outcome = do(msgspec.json.decode(line, type=Job), settings)
     except WarmrankError as error:

@@ -59,7 +59,7 @@ class Client:
                 raise UnavailableError(f"{to} is incomplete: {error}") from None
             return response.headers
 
-    def without_server(self, error: NoServerError) -> "Operations":
+    def without_server(self, error: WarmrankError) -> "Operations":
         """A data folder that merely happens to lie here does not stand in for a server that was named."""
         from serving.operations import Operations
 

@@ -18,7 +18,7 @@ from serving.listener import listen
 from serving.metrics import metrics_response
 from warmrank_core.clock import now_us
 from warmrank_core.errors import WarmrankError
-from warmrank_core.examples.manifest import Manifest, manifests
+from warmrank_core.examples.manifest import latest, manifests
 from warmrank_core.heartbeat import RoleName, RoleReport, reports
 from warmrank_core.settings import Settings
 from warmrank_core.storage.backends import open_files, open_store
@@ -40,7 +40,7 @@ def serve_metrics(role: RoleName, settings: Settings, port: int) -> None:
         ours = (it for it in reports(store) if (it.role, it.host, it.pid) == (role, blank.host, blank.pid))
         report = next(ours, blank)
         if role == "ingest":
-            yield from ingest_metrics(report, commits.head()[1] or Manifest(), now_us())
+            yield from ingest_metrics(report, latest(commits), now_us())
         else:
             yield from trainer_metrics(report, registry)
         yield from PROCESS_COLLECTOR.collect()

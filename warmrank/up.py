@@ -14,6 +14,7 @@ from serving.listener import listen
 from serving.preflight import check_before_serving
 from warmrank_core.errors import WarmrankError
 from warmrank_core.load_settings import as_environment, with_overrides
+from warmrank_core.orphans import when_input_closes
 from warmrank_core.settings import Settings
 
 _ROLES = ("serve", "ingest", "trainer")
@@ -33,13 +34,7 @@ def stop_signal() -> threading.Event:
 
 
 def stop_with_parent() -> None:
-    """`up` holds the other end of standard input, which closes however `up` ends."""
-
-    def watch() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        os.kill(os.getpid(), signal.SIGTERM)
-
-    threading.Thread(target=watch, daemon=True).start()
+    when_input_closes(lambda: os.kill(os.getpid(), signal.SIGTERM))
 
 
 class Supervisor:

@@ -1,16 +1,22 @@
-"""Keeping a process that `multiprocessing` started from outliving its parent."""
+"""Keeping a process from outliving its parent, however that ends."""
 
 import multiprocessing
+import os
+import sys
 import threading
 from collections.abc import Callable
 
 
 def when_parent_ends(action: Callable[[], object]) -> None:
-    """However it ends. A process that was started in another way has no such parent, and nothing is done."""
+    """For a process that `multiprocessing` started. Any other has no such parent, and nothing is done."""
     if parent := multiprocessing.parent_process():
+        _after(parent.join, action)
 
-        def watch() -> None:
-            parent.join()
-            action()
 
-        threading.Thread(target=watch, daemon=True).start()
+def when_input_closes(action: Callable[[], object]) -> None:
+    """For a process whose parent holds the other end of its standard input."""
+    _after(lambda: os.read(sys.stdin.fileno(), 1), action)
+
+
+def _after(wait: Callable[[], object], action: Callable[[], object]) -> None:
+    threading.Thread(target=lambda: (wait(), action()), daemon=True).start()

@@ -10,6 +10,7 @@ import msgspec
 from warmrank.client import Client, NoServerError
 from warmrank.commands.options import OutputFile, connect, file_options, json_option, report, say
 from warmrank.progress import progress_bar
+from warmrank_core.examples.manifest import CAUSES
 from warmrank_core.settings import Settings
 
 
@@ -70,9 +71,7 @@ def examples(out: Path, as_json: bool) -> None:
 
 
 @click.command()
-@click.option(
-    "--cause", type=click.Choice(["duplicate", "outside_window", "unmatched", "refused", "excluded"])
-)
+@click.option("--cause", type=click.Choice(CAUSES))
 @click.option("--limit", type=click.IntRange(1), default=20, show_default=True, help="For each cause.")
 @json_option
 def unused(cause: str | None, limit: int, as_json: bool) -> None:

@@ -10,7 +10,7 @@ from registry.runs import Outcome, Request
 from registry.status import Status
 from serving.operations import Decided
 from warmrank import text
-from warmrank.client import Client, NoServerError
+from warmrank.client import Client
 from warmrank.commands.options import connect, json_option, report, say
 from warmrank_core.errors import NotRunningError, WarmrankError
 
@@ -92,7 +92,7 @@ def _train_here(client: Client, request: Request, error: NotRunningError) -> Out
     from trainer.process import WorkerProcess
     from warmrank.up import stop_signal
 
-    with closing(WorkerProcess(client.without_server(NoServerError(error)).settings)) as worker:
+    with closing(WorkerProcess(client.without_server(error).settings)) as worker:
         return worker.run(request, stop_signal())
 
 

@@ -54,7 +54,7 @@ class Item(Struct, omit_defaults=True, gc=False):
                 raise ValueError("an entry of items needs item_id")
             self.item_id, self.id = self.id, None
         if self.fields:
-            self.features, self.fields = _as_features(self.fields), None
+            self.features, self.fields = as_features(self.fields), None
 
 
 Items = Annotated[list[Id | Item], Meta(max_length=MAX_ITEMS)]
@@ -127,7 +127,7 @@ def without_non_finite(document: bytes) -> bytes | None:
         return None
 
 
-def _as_features(fields: list[MetarankField]) -> Features:
+def as_features(fields: list[MetarankField]) -> Features:
     return {field.name: field.value for field in fields}
 
 
@@ -141,7 +141,7 @@ def _from_metarank(event: Event) -> None:
     if event.action is None:
         event.action = event.type
     if event.fields and event.features is None:
-        event.features = _as_features(event.fields)
+        event.features = as_features(event.fields)
     event.event = _METARANK_KINDS.get(event.event, event.event)
 
 

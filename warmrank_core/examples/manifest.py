@@ -1,6 +1,6 @@
 """The manifest: everything ingest has committed, as one journal entry that names the files of each tape."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct, field
 
@@ -54,6 +54,11 @@ class Segment(Struct, array_like=True):
     next_us: int
     landed_us: int
     old: bool
+
+
+# Why an event made no example. Each is a count of the ledger.
+Cause = Literal["duplicate", "outside_window", "unmatched", "refused", "excluded"]
+CAUSES: tuple[Cause, ...] = get_args(Cause)
 
 
 class Ledger(Struct):
@@ -137,6 +142,10 @@ class Order(Struct):
 
 def manifests(files: Files) -> Journal[Manifest]:
     return Journal(files, "manifests", Manifest, keep=8)
+
+
+def latest(journal: Journal[Manifest]) -> Manifest:
+    return journal.head()[1] or Manifest()
 
 
 def orders(files: Files) -> Journal[Order]:

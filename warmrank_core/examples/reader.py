@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from warmrank_core.arrays import Array, factorise, last_of_each, owners_of, position_in, ranges
 from warmrank_core.columns import flatten, flatten_like, list_offsets, to_keys, to_lists, to_numpy, whole
-from warmrank_core.examples.manifest import Manifest, manifests
+from warmrank_core.examples.manifest import latest, manifests
 from warmrank_core.examples.schemas import ACTION_SEPARATOR, IMPRESSIONS, LABELS
 from warmrank_core.examples.tapes import Tapes
 from warmrank_core.features import bags
@@ -27,7 +27,7 @@ _OUTLINE_COLUMNS = [name for name in LABELS.names if name != "actions"]
 
 def open_tapes(files: Files) -> Tapes:
     """The tapes as last committed."""
-    return Tapes(PartReader(files, _CACHE_BYTES), manifests(files).head()[1] or Manifest())
+    return Tapes(PartReader(files, _CACHE_BYTES), latest(manifests(files)))
 
 
 def outline(tapes: Tapes, spans: Sequence[tuple[int, int]]) -> pa.Table:

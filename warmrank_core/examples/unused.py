@@ -8,23 +8,19 @@ import pyarrow as pa
 
 from warmrank_core.arrays import Array, among, distinct, last_of_each
 from warmrank_core.columns import to_keys, to_numpy
-from warmrank_core.errors import WarmrankError
 from warmrank_core.events.table import Kind, as_sent
-from warmrank_core.examples.manifest import Manifest
+from warmrank_core.examples.manifest import CAUSES, Cause, Manifest
 from warmrank_core.examples.schemas import OUTSIDE_WINDOW, UNMATCHED
 from warmrank_core.examples.tapes import Tapes
 from warmrank_core.storage.parts import BLOCK_ROWS
 
-CAUSES = ("duplicate", "outside_window", "unmatched", "refused", "excluded")
 _NO_ROWS = np.zeros(0, np.int64)
 
 
 def unused_events(
-    tapes: Tapes, cause: str | None = None, limit: int | None = None
+    tapes: Tapes, cause: Cause | None = None, limit: int | None = None
 ) -> Iterator[dict[str, Any]]:
     """Newest first, and at most `limit` of each cause. Events past retention are counted but not listed."""
-    if cause is not None and cause not in CAUSES:
-        raise WarmrankError(f'"{cause}" is not a cause; choose from {", ".join(CAUSES)}')
     causes = CAUSES if cause is None else (cause,)
     found = [distinct(_rows(tapes, each, limit))[::-1][:limit] for each in causes]
     rows, cause_of = np.concatenate(found), np.repeat(causes, list(map(len, found)))
