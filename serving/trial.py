@@ -29,7 +29,7 @@ def try_out(scorer: Scorer) -> Affinities:
 
 
 def made_up_scorer() -> Scorer:
-    """The least that runs the kernels of a real one."""
+    """The least that runs the kernels of a real one, up to its layers."""
     features = (Feature(ITEM_ID, "item", "category", embedding_dim=2),)
     index, arrays = index_keys(unknown_keys(features)), {"bias": np.zeros((), np.float32)}
     for table, shape in (("embedding", (1, 2)), ("wide", (1,))):

@@ -1,19 +1,30 @@
 """The few array operations that NumPy lacks: compiled loops, ragged ranges, joins on keys, growth."""
 
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh32_hexdigest
 
 Array = NDArray[Any]
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
+@cache
+def _kernels_digest() -> str:
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    return xxh32_hexdigest(b"".join(it for it in sources if b"kernel" in it))
+
+
 def kernel(function: _Function) -> _Function:
     """Compile a loop over arrays on first use, and keep the machine code on disk."""
+    # Numba notices a change only in a kernel's own file, though it builds in what that takes from others.
+    function.__qualname__ += f"_{_kernels_digest()}"
     return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
 
 

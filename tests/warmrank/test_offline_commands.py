@@ -68,7 +68,7 @@ def test_fit_scores_two_classes_in_the_test_files_order_and_predict_agrees():
     Path("gaps.csv").write_text("size,colour,y\n1,red,yes\n2,red,\n")
     run("predict", "m", "gaps.csv", "p.parquet")
     assert pq.read_table("p.parquet")["label"].to_pylist() == [1, None]
-    with pytest.raises(WarmrankError, match="line 3.*the label y is missing"):
+    with pytest.raises(WarmrankError, match=r"line 3.*the label y is missing"):
         load_predictor(Path("m")).predict("gaps.csv", needs_labels=True)
 
 
