@@ -50,20 +50,20 @@ def free_ports(count):
     return [free_port() for _ in range(count)]
 
 
-def free_port():
+def free_port(in_a_row=1):
     """It stays free: other test processes pass over it, because this one keeps the UDP port of its number."""
     while True:
-        port, claim = secrets.choice(_PORTS), socket.socket(type=socket.SOCK_DGRAM)
+        port = secrets.choice(_PORTS)
         try:
-            claim.bind((HOST, port))
-            socket.create_server((HOST, port)).close()
+            with ExitStack() as claims:
+                for each in range(port, port + in_a_row):
+                    claims.enter_context(socket.socket(type=socket.SOCK_DGRAM)).bind((HOST, each))
+                    socket.create_server((HOST, each)).close()
+                _claims.enter_context(claims.pop_all())
+                return port
         except OSError as error:
-            claim.close()
             if error.errno != errno.EADDRINUSE:
                 raise
-        else:
-            _claims.enter_context(claim)
-            return port
 
 
 def wait_for(condition, timeout_s=60, what=None, every_s=0.05):

@@ -3,7 +3,7 @@ import re
 import time
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -19,7 +19,7 @@ from tests.ingest.reference import assert_right
 from tests.ingest.traffic import shopping
 from tests.pipeline import START_US, impression
 from warmrank_core.clock import DAY_US, now_us
-from warmrank_core.errors import WarmrankError
+from warmrank_core.errors import UnavailableError, WarmrankError
 from warmrank_core.examples.manifest import INBOX
 from warmrank_core.settings import KafkaSettings, KafkaSource
 from warmrank_core.storage.backends import open_log
@@ -128,7 +128,8 @@ def test_two_landers_in_a_group_give_the_same_examples_as_one(pipeline, kafka_se
 
     def land(lander, own):
         def all_landed():
-            own.update(value for messages in lander.step().messages for value in messages.values)
+            with suppress(UnavailableError):  # as the mock broker may still refuse one
+                own.update(value for messages in lander.step().messages for value in messages.values)
             return set(encoded(events)) <= landed[0] | landed[1]
 
         services.wait_for(all_landed)

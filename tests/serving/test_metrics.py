@@ -93,8 +93,7 @@ def test_the_server_and_the_trainer_report_what_the_registry_and_the_ledger_hold
 
 def test_under_up_each_role_has_a_port_behind_the_token(tmp_path):
     port, token = free_port(), {"Authorization": "Bearer secret"}
-    while not is_free(metrics_port := free_port(), metrics_port + 1):
-        pass
+    metrics_port = free_port(in_a_row=2)
     settings = {"serving__token": "secret", "monitoring__metrics_port": metrics_port, "join__settle_s": 0}
     urls = [f"http://{HOST}:{it}/metrics" for it in (port, metrics_port, metrics_port + 1)]
     with role(tmp_path, "up", serving__port=port, **settings):
@@ -103,15 +102,6 @@ def test_under_up_each_role_has_a_port_behind_the_token(tmp_path):
         wait_for(lambda: values(answer_of(urls[1], headers=token).text, "ingest_lag_events") == [0])
         trainer = answer_of(urls[2], headers=token).text
     assert values(trainer, "trainer_last_version") == values(trainer, "trainer_training") == [0]
-
-
-def is_free(*ports):
-    try:
-        for port in ports:
-            socket.create_server((HOST, port)).close()
-    except OSError:
-        return False
-    return True
 
 
 def test_a_port_that_is_taken_names_the_setting(tmp_path):

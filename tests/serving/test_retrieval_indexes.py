@@ -80,7 +80,7 @@ def second_version(pipeline):
     registry = Registry(pipeline.files)
     folder, last = registry.new_folder(), registry.last()[1]
     pipeline.files.create(f"{folder}/serve.bin", pipeline.files.read(f"{last.state.folders[1]}/serve.bin"))
-    state = replace(last.state, live=2, folders=last.state.folders | {2: folder})
+    state = replace(last.state, live=2, last_version=2, folders=last.state.folders | {2: folder})
     registry.decide(lambda _: replace(last, state=state, record=replace(last.record, version=2)))
     return registry
 

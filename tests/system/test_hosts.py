@@ -95,10 +95,12 @@ def test_replicas_follow_promotions_agree_on_arms_and_are_passed_over_while_cut_
                     client.post("/v1/events", json=ITEM).raise_for_status()
 
         site.start_on(ingest, "ingest")
-        site.start_on(trainer, "trainer")
         site.serve_on(steady, unlucky)
         haproxy = site.balance_on(balancer, [steady, unlucky])
         site.run("push", SAMPLE)
+        # A push can be joined in parts, and an earlier trainer would make a version of each.
+        site.wait_for_examples(SAMPLE_EXAMPLES)
+        site.start_on(trainer, "trainer")
         site.wait_for_loaded({steady: [1], unlucky: [1]})
         assert len(site.examples()) == SAMPLE_EXAMPLES
         assert not list(tmp_path.glob("**/manifests"))

@@ -55,7 +55,8 @@ def test_a_push_and_then_silence_give_every_label_and_a_version(
         site.run("push", events_file)
         site.wait_for_version(1)
         status = site.wait_for_examples(EXAMPLES)
-        assert (status["examples"], status["positives"], status["problems"]) == (EXAMPLES, POSITIVES, [])
+        assert (status["examples"], status["positives"]) == (EXAMPLES, POSITIVES)
+        site.wait_for_status(lambda status: not status["problems"])
         assert labels_in(site.examples()) == labels_in(rows)
         ranking = site.rank(user_id=rows[0]["user_id"], items=[row["item_id"] for row in rows[:24]])
         assert len({item["score"] for item in ranking["items"]}) > 20

@@ -24,7 +24,8 @@ def test_a_joiner_and_a_trainer_paused_past_their_leases_lose_to_their_rivals(
 ):
     site.set(**on_services(kafka_settings, redis_server))
     first, second = day(1), day(2)
-    paused = [site.start("ingest"), site.start("trainer")]
+    # Small batches make the run long enough to be caught in.
+    paused = [site.start("ingest"), site.start("trainer", model__batch_size=8)]
     site.up("serve")
     site.wait_for_status(lambda status: len(status["roles"]) == 3)
     site.send(first)
@@ -42,7 +43,7 @@ def test_a_joiner_and_a_trainer_paused_past_their_leases_lose_to_their_rivals(
     site.send(second[1000:])
     site.wait_for_examples(40_000)
     _, later = send_until_promotion(site, first_day=3)
-    site.wait_for_status(lambda status: not status["problems"])
+    site.wait_for_status(lambda status: not status["problems"] and not is_training(status))
     assert labels_in(site.examples()) == labels_of(first + second + later)
     assert [record["parent"] for record in site.call("GET", "/v1/versions")][:2] == [None, 1]
 

@@ -62,6 +62,7 @@ def test_roles_that_die_are_restarted_and_none_outlives_a_killed_up(trained_site
     site = trained_site
     up = site.up(serving__workers=2)
     killed = {role["pid"] for role in site.wait_for_status(lambda status: len(status["roles"]) == 4)["roles"]}
+    wait_for(lambda: up.pids("trainer.worker"), PATIENCE_S, "the trainer's child to be told apart from it")
     for role in ("serve", "ingest", "trainer"):
         os.kill(*up.pids(role), signal.SIGKILL)
     site.wait_for_status(lambda status: len({role["pid"] for role in status["roles"]} - killed) == 4)
@@ -152,7 +153,7 @@ def test_forget_leaves_the_id_in_no_file_even_after_a_replay(site):
 def test_the_demo_promotes_a_first_version_and_a_child_and_stops_cleanly(tmp_path):
     with Deployment(tmp_path) as site:
         demo = site.up("demo")
-        demo.wait_for_log("version 1 promoted")
+        demo.wait_for_log("promoted (from scratch")
         wait_for(lambda: re.search(r"promoted \(parent \d", demo.log), PATIENCE_S, "a child", every_s=0.5)
         assert demo.stop() == 0 and demo.pids() == []
         assert "Traceback" not in demo.log

@@ -19,9 +19,9 @@ def day(number, requests=4000):
 def live_shop(log, sent, stop):
     """Logs 50 requests a second, and adds their events to `sent`.
 
-    Each goes a few seconds before its time, so that a busy machine does not make it late.
+    Each goes well before its time, so that a busy machine does not make it late.
     """
-    shop, ahead_us = Shop(replace(PLAN, mean_delay_s=0.5)), 4 * SECOND_US
+    shop, ahead_us = Shop(replace(PLAN, mean_delay_s=0.5)), 10 * SECOND_US
     due = []
     for event in shop.log(50 * 3600, now_us() + ahead_us, span_s=3600):
         while event["timestamp"] > now_us() + ahead_us:

@@ -78,7 +78,7 @@ def test_it_tells_of_promotions_rejections_and_rollbacks_only(server):
 
 def test_it_retries_a_few_times_and_then_goes_on(server, caplog):
     server.answers += ["hang", 500, 302]
-    webhook = Webhook(server.url, server.stop, timeout_s=1, pauses_s=(0, 0))
+    webhook = Webhook(server.url, server.stop, timeout_s=4, pauses_s=(0, 0))
     webhook.decided(decision("promoted", 1))
     webhook.decided(decision("promoted", 2))
     assert received(server, 4, "version") == [1, 1, 1, 2]

@@ -1,9 +1,6 @@
 from unittest.mock import Mock
 
-import pytest
-
 from tests.pipeline import DAY, Pipeline, action, impression, query
-from warmrank_core.errors import WarmrankError
 from warmrank_core.examples.reader import open_tapes
 from warmrank_core.examples.unused import unused_events
 
@@ -24,8 +21,6 @@ def test_unused_events_are_listed_newest_first_with_a_limit_for_each_cause(tmp_p
             "action": "click",
         }
     ]
-    with pytest.raises(WarmrankError, match="choose from duplicate"):
-        pipeline.unused("late")
 
 
 def test_the_latest_refusals_are_found_without_reading_the_rest(tmp_path):

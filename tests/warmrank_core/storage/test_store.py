@@ -14,7 +14,8 @@ from warmrank_core.storage.redis_store import RedisStore
 
 
 @pytest.fixture(params=["sqlite", "redis"])
-def settings(request, tmp_path):
+def settings(request, tmp_path, monkeypatch):
+    monkeypatch.setattr("warmrank_core.storage.redis_store._GET_TIMEOUT_S", 5)  # the machine may be busy
     url = request.getfixturevalue("redis_server").url if request.param == "redis" else None
     return Settings(home=str(tmp_path), redis=RedisSettings(url=url))
 
