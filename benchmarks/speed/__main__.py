@@ -15,6 +15,7 @@ STAGES = {
     "scoring": rank.scoring,
     "calls": rank.other_calls,
     "swap": rank.swap,
+    "swap-busy": partial(rank.swap, calls_a_second=200),
     "memory": rank.memory,
     "train": train.run,
     "train-scale": train.scale,

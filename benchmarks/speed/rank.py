@@ -191,8 +191,8 @@ def _situations(replica: Replica, settings: Settings, candidates: int, count: in
     return found
 
 
-def swap(cache: Path, promotions: int = 20) -> None:
-    """Calls come at a steady 200 a second, each timed from when it was due."""
+def swap(cache: Path, promotions: int = 20, calls_a_second: int = 100) -> None:
+    """Calls come at a steady rate, each timed from when it was due."""
     settings, calls = (
         trained_home(cache, "paper", 5 * ROWS, 40_000, trainer={"interval_s": 10**6}),
         bodies(200, 1000),
@@ -212,7 +212,7 @@ def swap(cache: Path, promotions: int = 20) -> None:
                     int(answer.partition(b'"version":')[2].partition(b",")[0]),
                 )
             )
-            due += 0.005
+            due += 1 / calls_a_second
 
     def during(action: Callable[[], object]) -> list[float]:
         first = len(log)
