@@ -21,7 +21,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# About 40 minutes, on Linux. For the accuracy figures, name the public data's folder: make bench DATA=...
+# About an hour, on Linux. For the accuracy figures, name the public data's folder: make bench DATA=...
 bench: .venv/installed-dev .venv-peers/installed .venv-quix/installed
 	$(BIN)/python -m benchmarks.speed $(STAGES)
 	$(if $(DATA),$(BIN)/python -m benchmarks.accuracy $(DATA))
