@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from ingest import rebuild, segments, shards, user_features, waiting
+from ingest import rebuild, segments, shards, unlabelled, user_features
 from ingest.joiner import Joiner
 from ingest.joiner_process import JoinerProcess
 from tests.ingest.traffic import catalogue, messy, shopping
@@ -74,7 +74,7 @@ def test_any_number_of_shards_gives_the_output_of_one(tmp_path, monkeypatch, see
     alone = history(tmp_path / "alone", seed, None)
     monkeypatch.setattr(shards, "_MIN_ROWS", 1)
     monkeypatch.setattr(user_features, "_USERS_AT_ONCE", 2)
-    monkeypatch.setattr(waiting, "_PAGE_ROWS", 8)
+    monkeypatch.setattr(unlabelled, "_PAGE_ROWS", 8)
     assert history(tmp_path / "sharded", seed, runner := Apart(count)) == alone
     stages = {"_join", "_follow", "_draft", "_draft_labels", "_their_requests", "_rewrite"}
     assert runner.functions == stages

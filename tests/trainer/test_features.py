@@ -161,6 +161,7 @@ def test_a_run_in_chunks_learns_what_a_run_for_each_would_and_measures_a_feature
         for n in range(1200)
     ]
     world, settings = joined(tmp_path, traffic(visits), **NO_PROFILES), settings_of(model={"batch_size": 64})
+    monkeypatch.setattr("trainer.learn._SLOWING_SHARE", 1e-9)  # or each run would slow, and only one chunk
     chunked, stepwise = (world.learn(settings, end=300) for _ in range(2))
     for start in (300, 600, 900):
         world.learn(settings, start, start + 300, stepwise)
