@@ -134,9 +134,9 @@ def _work(place: Place) -> dict[str, float]:
 
     found, study = {"examples": 0, "steps_s": 0.0}, Course.study
 
-    def measured_study(course: Course) -> None:
+    def measured_study(course: Course, slows: bool) -> None:
         started = time.process_time()
-        study(course)
+        study(course, slows=slows)
         found["steps_s"] += time.process_time() - started
         found["examples"] += len(course._lesson.labels)
 
