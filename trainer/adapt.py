@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from trainer.discover import Discovery
 from trainer.layers import INITIAL_ACCUMULATOR
 from trainer.lesson import Lesson
-from trainer.model import Model
+from trainer.model import BIASES, Model
 from trainer.positions import estimate_position_weights
 from trainer.pretrained import Pretrained
 from trainer.team import Team
@@ -75,7 +75,7 @@ def start_from_base_rates(model: Model, lesson: Lesson | None, team: Team) -> No
         if lesson.positions.any():
             items = lesson.situation.item_of_row
             model.dense["position"] = estimate_position_weights(items, lesson.positions, lesson.labels)
-    for name in ("bias", "position"):
+    for name in BIASES:
         own = model.dense[name]
         model.dense[name] = team.leaders_array(own.ravel()).reshape(own.shape)
 

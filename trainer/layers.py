@@ -4,13 +4,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from trainer.model import Model
+from trainer.model import BIASES, Model
 from warmrank_core.arrays import Array
 from warmrank_core.features.spec import SIDES, Feature
 from warmrank_core.model.artefact import LAST_POSITION, Header
 
 INITIAL_ACCUMULATOR = 0.1
-_ALWAYS_CARRIED = ("bias", "position")
 
 
 def carry_layers(model: Model, header: Header, random: np.random.Generator) -> None:
@@ -27,14 +26,14 @@ def carry_layers(model: Model, header: Header, random: np.random.Generator) -> N
                 model.dense[name][theirs],
                 model.dense_accumulators[name][theirs],
             )
-        elif warm or name in _ALWAYS_CARRIED:
+        elif warm or name in BIASES:
             dense[name], accumulators[name] = model.dense[name], model.dense_accumulators[name]
     model.dense, model.dense_accumulators = dense, accumulators
 
 
 def drop_layers(model: Model) -> None:
     """As in the paper, only embeddings and linear weights then reach the next version."""
-    model.dense = {name: array for name, array in model.dense.items() if name in _ALWAYS_CARRIED}
+    model.dense = {name: array for name, array in model.dense.items() if name in BIASES}
 
 
 def _fresh_layers(header: Header, random: np.random.Generator) -> dict[str, Array]:

@@ -15,6 +15,8 @@ from warmrank_core.model.bundle import read_bundle, write_bundle
 from warmrank_core.storage.seams import Files
 
 Loss = Literal["logistic", "squared"]
+# The dense weights that every kind of model has, whatever its layers.
+BIASES = ("bias", "position")
 
 
 class Memory(Struct):

@@ -11,7 +11,7 @@ import tensorflow as tf
 from trainer.batches import Batch, Batcher, Lookup
 from trainer.dense import Pass, Products
 from trainer.in_numpy import in_numpy
-from trainer.model import Loss, Model
+from trainer.model import BIASES, Loss, Model
 from trainer.sparse import Embeddings, WideWeights, of_rows, pooled
 from trainer.team import Gradients, Team, Tensor
 from warmrank_core.arrays import Array
@@ -19,7 +19,7 @@ from warmrank_core.features.spec import SIDES
 from warmrank_core.settings import ModelSettings
 
 _EPSILON = 1e-7
-_BIASES, _BIAS_LEARNING_RATE = ("bias", "position"), 0.05
+_BIAS_LEARNING_RATE = 0.05
 
 
 class Architecture(NamedTuple):
@@ -100,7 +100,7 @@ class Network:
         embeddings, wide = self._embedding.read(batch.embedding.rows), self._wide.read(batch.wide.rows)
         means = pooled(batch.embedding, embeddings, tf.reduce_sum(sizes))
         sums = pooled(batch.wide, wide[0, :, None], requests + examples)
-        biases = {name: tf.identity(self._dense[name]) for name in _BIASES}
+        biases = {name: tf.identity(self._dense[name]) for name in BIASES}
         with tf.GradientTape() as tape:
             tape.watch([means, sums, biases])
             inputs, pairwise = self._embedded(batch, tf.split(means, sizes, num=3))
@@ -159,7 +159,7 @@ class Network:
 
     def _update_dense(self, gradients: dict[str, Tensor], pace: Tensor) -> None:
         for name, gradient in gradients.items():
-            rate = _BIAS_LEARNING_RATE if name in _BIASES else self._settings.layer_learning_rate
+            rate = _BIAS_LEARNING_RATE if name in BIASES else self._settings.layer_learning_rate
             tf.raw_ops.ResourceApplyAdagradV2(
                 var=self._dense[name].handle,
                 accum=self._accumulators[name].handle,
